@@ -1,0 +1,106 @@
+"""From arrays as a file gives them to a canonical tensor: checked, sorted, duplicates summed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spcli.kernels.dtypes import FLOAT64, INT64, agrees, is_integral
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.coordinates import is_ascending
+from spcli.kernels.primitives.fold import fold_rows, from_matrix
+from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.rows import compress_rows, expand_rows
+from spcli.kernels.primitives.segments import run_starts, segment_sums
+from spcli.kernels.primitives.sort import inspect_rows, sort_rows
+from spcli.kernels.tensor import Coo, Csr, Shape, Sparse, check_shape
+
+
+def _sum_duplicates(runs: Array, values: Array) -> Array:
+    sums, dtype = segment_sums(runs, values), values.dtype
+    if dtype.kind == "b" or not is_integral(dtype):
+        return sums.astype(dtype, copy=False)
+    if dtype.itemsize < INT64.itemsize:
+        narrowed = sums.astype(dtype)
+        return narrowed if bool((narrowed == sums).all()) else sums
+    estimate = segment_sums(runs, values.astype(FLOAT64))
+    for wide in (dtype, np.uint64):
+        if agrees(sums.view(wide), estimate):
+            return sums.view(wide)
+    raise Refusal("integer overflow: duplicate entries sum to more than 64 bits hold")
+
+
+def _tidy_rows(matrix: Csr) -> Csr:
+    unsorted, repeated = inspect_rows(matrix)
+    if unsorted:
+        matrix = sort_rows(matrix)
+        _, repeated = inspect_rows(matrix)
+    if not repeated:
+        return matrix
+    runs = run_starts([expand_rows(matrix.indptr, matrix.nnz), matrix.columns])
+    indptr = matrix.xp.searchsorted(runs, matrix.indptr)
+    values = _sum_duplicates(runs, matrix.values)
+    return Csr(matrix.shape, indptr, gather(matrix.columns, runs[:-1]), values)
+
+
+def canonical(raw: Sparse) -> Sparse:
+    """Sort entries whose indices are in range, and sum duplicates in the order they came."""
+    if isinstance(raw, Csr):
+        return _tidy_rows(raw)
+    ((rows, columns),) = fold_rows(raw)
+    numbers, indices = rows.numbers(), columns.numbers()
+    arrays: tuple[Array, ...]
+    if is_ascending(numbers):
+        arrays = compress_rows(numbers, rows.extent), indices, raw.values
+    else:
+        arrays = raw.device.group(numbers, rows.extent, indices, raw.values)
+    return from_matrix(_tidy_rows(Csr((rows.extent, columns.extent), *arrays)), rows, columns)
+
+
+def check_integers(array: Array, length: int, what: str) -> None:
+    if array.dtype.kind not in "iu" and array.size:
+        raise Refusal(f"the {what} are {array.dtype}, not integers")
+    if array.shape != (length,):
+        found = " x ".join(f"{size:,}" for size in array.shape) or "1"
+        raise Refusal(f"lengths disagree: {found} {what}, where {length:,} are expected")
+
+
+def check_indices(indices: Array, length: int, size: int) -> None:
+    check_integers(indices, length, "indices")
+    if length:
+        for extreme in (int(indices.min()), int(indices.max())):
+            if not 0 <= extreme < size:
+                raise Refusal(f"index {extreme} is out of range for an axis of size {size}")
+
+
+def check_pointers(indptr: Array, rows: int, entries: int) -> None:
+    check_integers(indptr, rows + 1, "pointers")
+    if not is_ascending(indptr):
+        raise Refusal(f"the pointers go backwards after row {(indptr[1:] < indptr[:-1]).argmax()}")
+    if (indptr[0], indptr[-1]) != (0, entries):
+        span = f"from {indptr[0]} to {indptr[-1]}"
+        raise Refusal(f"lengths disagree: the pointers run {span}, over {entries:,} entries")
+
+
+def _entries(values: Array) -> int:
+    if values.ndim != 1:
+        raise Refusal(f"the values have {values.ndim} axes, where a flat array is expected")
+    return int(values.size)
+
+
+def checked_coo(shape: Shape, coords: Sequence[Array], values: Array) -> Sparse:
+    """The tensor of untrusted arrays on the host."""
+    if len(coords) != len(check_shape(shape)):
+        raise Refusal(f"lengths disagree: {len(coords)} index arrays for {len(shape)} axes")
+    for indices, size in zip(coords, shape, strict=True):
+        check_indices(indices, _entries(values), size)
+    return canonical(Coo(shape, tuple(map(np.ascontiguousarray, coords)), values))
+
+
+def checked_csr(shape: Shape, indptr: Array, columns: Array, values: Array) -> Sparse:
+    """The matrix of untrusted arrays on the host."""
+    if len(check_shape(shape)) != 2:
+        raise Refusal(f"compressed rows or columns need 2 axes, not {len(shape)}")
+    check_indices(columns, _entries(values), shape[1])
+    check_pointers(indptr, shape[0], values.size)
+    return canonical(Csr(shape, indptr, columns, values))

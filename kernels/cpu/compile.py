@@ -1,0 +1,147 @@
+"""Kernel -> object code, through Numba. Imported only when the cache has no entry."""
+
+import os
+from functools import cache
+from typing import Any
+
+# Users' settings must not reach cached code. Optimising once, below, halves the time.
+os.environ.update(NUMBA_BOUNDSCHECK="0", NUMBA_DISABLE_JIT="0", NUMBA_OPT="0")
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from spcli.kernels.cpu import intrinsics
+from spcli.kernels.kernel import Kernel, is_kernel, rebind
+
+I1, I8, I32, I64, I128 = map(ir.IntType, (1, 8, 32, 64, 128))
+
+
+def _instruction(signature: Any, emit: Any) -> tuple[Any, Any]:
+    return signature, lambda context, builder, _, arguments: emit(builder, *arguments)
+
+
+def _leading_zeros(context: Any, word: Any) -> Any:
+    return _instruction(types.int64(types.uint64), lambda build, x: build.ctlz(x, I1(0)))
+
+
+def _trailing_zeros(context: Any, word: Any) -> Any:
+    return _instruction(types.int64(types.uint64), lambda build, x: build.cttz(x, I1(0)))
+
+
+def _multiply_high(context: Any, a: Any, b: Any) -> Any:
+    def emit(build: Any, x: Any, y: Any) -> Any:
+        product = build.mul(build.zext(x, I128), build.zext(y, I128))
+        return build.trunc(build.lshr(product, I128(64)), I64)
+
+    return _instruction(types.uint64(types.uint64, types.uint64), emit)
+
+
+def _address(build: Any, array: Any, at: Any, element: Any) -> Any:
+    return build.bitcast(build.gep(array, [at]), element.as_pointer())
+
+
+def _load_word(context: Any, text: Any, at: Any) -> Any:
+    def emit(build: Any, array: Any, index: Any) -> Any:
+        return build.load(_address(build, array, index, I64), align=1)
+
+    return _instruction(types.uint64(text, types.int64), emit)
+
+
+def _store_word(context: Any, text: Any, at: Any, word: Any) -> Any:
+    def emit(build: Any, array: Any, index: Any, value: Any) -> None:
+        build.store(value, _address(build, array, index, I64), align=1)
+
+    return _instruction(types.void(text, types.int64, types.uint64), emit)
+
+
+def _prefetch(context: Any, array: Any, at: Any) -> Any:
+    def emit(build: Any, base: Any, index: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        hint = build.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        read, keep_in_all_caches, data = I32(0), I32(3), I32(1)
+        build.call(hint, [_address(build, base, index, I8), read, keep_in_all_caches, data])
+
+    return _instruction(types.void(array, types.int64), emit)
+
+
+def _fetch_add(context: Any, counter: Any, amount: Any) -> Any:
+    def emit(build: Any, address: Any, value: Any) -> Any:
+        return build.atomic_rmw("add", address, value, "monotonic")
+
+    return _instruction(types.int64(counter, types.int64), emit)
+
+
+INSTRUCTIONS: dict[Kernel, Kernel] = {
+    intrinsics.leading_zeros: _leading_zeros,
+    intrinsics.trailing_zeros: _trailing_zeros,
+    intrinsics.multiply_high: _multiply_high,
+    intrinsics.load_word: _load_word,
+    intrinsics.store_word: _store_word,
+    intrinsics.prefetch: _prefetch,
+}
+
+# Each thread calls this once, and takes slices until the shared counter passes `work`.
+ENTRY = """
+def entry(counter, work, step, {parameters}):
+    begin = fetch_add(counter, step)
+    while begin < work:
+        kernel(begin, min(begin + step, work), {arguments})
+        begin = fetch_add(counter, step)
+"""
+
+
+def _translate(value: Any) -> Any:
+    return _jit(value) if is_kernel(value) else value
+
+
+@cache
+def _jit(function: Any) -> Any:
+    if function in INSTRUCTIONS:
+        return intrinsic(INSTRUCTIONS[function])
+    return numba.njit(
+        rebind(function, _translate),
+        error_model="numpy",
+        fastmath={"reassoc", "contract"} if function.reassociate else False,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
+
+
+def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, features: str) -> bytes:
+    """Object code that exports `entry` and needs nothing of Numba's at run time.
+
+    In a signature, `int` is passed by value, `*T` is an array and `&T` a scalar passed by address.
+    Arrays are bare pointers, which spares every access the test for a negative index.
+    """
+    names = [f"p{number}" for number in range(len(signature))]
+    uses = [name + "[0]" * (kind[0] == "&") for name, kind in zip(names, signature, strict=True)]
+    scope = {"kernel": _jit(kernel), "fetch_add": intrinsic(_fetch_add)}
+    exec(ENTRY.format(parameters=", ".join(names), arguments=", ".join(uses)), scope)
+    parameters = [
+        types.int64 if kind == "int" else types.CPointer(numba.from_dtype(np.dtype(kind[1:])))
+        for kind in ("*int64", "int", "int", *signature)
+    ]
+    entry = numba.cfunc(types.void(*parameters), error_model="numpy")(scope["entry"])
+
+    # With all else internal, LLVM proves that nothing raises and drops Numba's error handling.
+    module = llvm.parse_assembly(entry.inspect_llvm())
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != entry.native_name:
+            symbol.linkage = "internal"
+    module.get_function(entry.native_name).name = "entry"
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
+    )
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.slp_vectorization = True
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    if "numba.dynamic.globals" in str(module):
+        raise TypeError(f"{kernel.__name__} refers to a global array; pass it as an argument")
+    code: bytes = machine.emit_object(module)
+    return code

@@ -1,0 +1,195 @@
+"""The CPU as a device: compiled kernels on a pool of threads."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from spcli.kernels.cpu import resources
+from spcli.kernels.device import Device
+from spcli.kernels.kernel import Array, Kernel
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    from spcli.kernels.cpu.loader import Loader
+    from spcli.kernels.tensor import Csr
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 1024
+VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
+DENSE_BLOCK_PRODUCTS = 1 << 24  # scalar products that repay a thread's call to BLAS
+
+
+class PerThread(NamedTuple):
+    """A kernel argument that stands for zeroed scratch space, private to each thread."""
+
+    size: int
+    dtype: Any
+
+
+def _kind(argument: Any) -> str:
+    if isinstance(argument, int):
+        return "int"
+    if isinstance(argument, np.ndarray) and not argument.flags.c_contiguous:
+        raise TypeError("kernels take contiguous arrays")
+    name = np.dtype(argument.dtype).name.replace("bool", "uint8")
+    return ("&" if isinstance(argument, np.generic) else "*") + name
+
+
+def _thread_pool(threads: int) -> ThreadPoolExecutor:
+    from concurrent.futures import ThreadPoolExecutor  # 9 ms that small jobs never need
+
+    return ThreadPoolExecutor(threads, initializer=np.seterr, initargs=("ignore",))
+
+
+class Cpu(Device):
+    name = "cpu"
+    slice_size = 1 << 14
+    tile_width = 1 << 12
+
+    def __init__(self) -> None:
+        super().__init__(np)
+        self.threads = resources.usable_cores()
+        self._lock = threading.Lock()
+        self._loader: Loader | None = None
+        self._pool: ThreadPoolExecutor | None = None
+        self._linked: dict[tuple[Kernel, tuple[str, ...]], Any] = {}
+
+    def _load(self, kernel: Kernel, signature: tuple[str, ...]) -> Any:
+        with self._lock:
+            if (kernel, signature) not in self._linked:
+                from spcli.kernels.cpu.loader import Loader
+
+                began = time.perf_counter()
+                self._loader = loader = self._loader or Loader()
+                if not (code := loader.cached(kernel, signature)):
+                    self.compiling = True
+                    code = loader.compile(kernel, signature)
+                    self.compiling = False
+                self._linked[kernel, signature] = loader.link(code, len(signature))
+                self.compile_seconds += time.perf_counter() - began
+            return self._linked[kernel, signature]
+
+    def launch(self, kernel: Kernel, work: int, *arguments: Any, step: int = 0) -> None:
+        if not work:
+            return
+        step = step or self.slice_size
+        entry = self._load(kernel, tuple(map(_kind, arguments)))
+        counter = np.zeros(1, np.int64)
+
+        def take_slices() -> None:
+            own = [np.zeros(*x) if isinstance(x, PerThread) else x for x in arguments]
+            own = [x if isinstance(x, int) else np.asarray(x) for x in (counter, work, step, *own)]
+            entry(*(x if isinstance(x, int) else x.__array_interface__["data"][0] for x in own))
+
+        helpers = []
+        for _ in range(min(self.threads, -(-work // step)) - 1):
+            self._pool = self._pool or _thread_pool(MAX_THREADS)
+            helpers.append(self._pool.submit(take_slices))
+        take_slices()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Apply a function on several threads. Results come in order, and few wait unread."""
+        rest = iter(items)
+        first = list(islice(rest, 2))
+        if len(first) < 2 or self.threads == 1:
+            yield from map(function, chain(first, rest))
+            return
+        pool = _thread_pool(self.threads)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in chain(first, rest):
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * self.threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """From the third item on, each is made on another thread while the one before is in use."""
+        yield from islice(items, 1)
+        if (item := next(items, None)) is None:
+            return
+        pool = _thread_pool(1)
+        try:
+            while item is not None:
+                coming = pool.submit(next, items, None)
+                yield item
+                item = coming.result()
+        finally:
+            pool.shutdown(wait=False)
+
+    def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """In pieces, on all threads: temporaries then stay in cache. 0-D arrays broadcast."""
+        size, piece = max(array.size for array in arrays), VALUE_SLICES * self.slice_size
+        if size <= piece or any(array.shape not in ((), (size,)) for array in arrays):
+            return function(*arrays)
+
+        def part(first: int, last: int) -> Array:
+            return function(*(array[first:last] if array.ndim else array for array in arrays))
+
+        def fill(first: int) -> None:
+            for at in range(first, min(first + share, size), piece):
+                out[at : at + piece] = part(at, at + piece)
+
+        out = self.empty(size, part(0, 0).dtype)
+        share = piece * -(-size // (piece * self.threads))
+        list(self.map(fill, range(0, size, share)))
+        return out
+
+    def scratch(self, size: int, dtype: Any) -> PerThread:
+        return PerThread(size, dtype)
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def synchronize(self) -> None:
+        """A launch returns only when it is done."""
+
+    def free_memory(self) -> int:
+        return resources.free_memory()
+
+    def argsort(self, keys: Array, extent: int) -> Array:
+        from spcli.kernels.cpu.group import argsort
+
+        return argsort(keys, extent)
+
+    def group(self, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
+        from spcli.kernels.cpu.group import group
+
+        return group(rows, count, columns, values)
+
+    def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
+        from spcli.kernels.cpu.spgemm import spgemm
+
+        return spgemm(a, b, work)
+
+    def dense_product(self, a: Array, b: Array) -> Array:
+        """BLAS runs on our threads, so that no command pays for starting its own."""
+        out = self.empty((*a.shape[:2], b.shape[2]), a.dtype)
+        parts = min(self.threads, 1 + a.size * b.shape[2] // DENSE_BLOCK_PRODUCTS)
+        axis = 0 if len(a) >= parts else 1
+        others = np.array_split(b, parts) if axis == 0 else [b] * parts
+        lefts, outs = np.array_split(a, parts, axis), np.array_split(out, parts, axis)
+        list(self.map(lambda k: np.matmul(lefts[k], others[k], out=outs[k]), range(parts)))
+        return out
+
+
+cpu = Cpu()

@@ -1,0 +1,55 @@
+"""Operations that are one machine instruction each.
+
+The bodies define them, and run in the bounds-checked tests. The compiler uses the instruction.
+"""
+
+import numpy as np
+
+from spcli.kernels.kernel import Array, Scalar, kernel
+
+U64 = np.uint64  # Numba turns uint64 with int64 into a signed or floating type, so be explicit
+
+
+@kernel
+def leading_zeros(word: Scalar) -> Scalar:
+    count = 0
+    while count < 64 and U64(word) >> U64(63 - count) == U64(0):
+        count += 1
+    return count
+
+
+@kernel
+def trailing_zeros(word: Scalar) -> Scalar:
+    count = 0
+    while count < 64 and U64(word) >> U64(count) & U64(1) == U64(0):
+        count += 1
+    return count
+
+
+@kernel
+def multiply_high(a: Scalar, b: Scalar) -> Scalar:
+    """The upper half of the 128-bit product of two uint64."""
+    half, low = U64(32), U64(0xFFFFFFFF)
+    cross = (a >> half) * (b & low) + ((a & low) * (b & low) >> half)
+    carry = (a & low) * (b >> half) + (cross & low)
+    return (a >> half) * (b >> half) + (cross >> half) + (carry >> half)
+
+
+@kernel
+def load_word(text: Array, at: int) -> Scalar:
+    """Eight bytes as a little-endian uint64."""
+    word = U64(0)
+    for k in range(8):
+        word |= U64(text[at + k]) << U64(8 * k)
+    return word
+
+
+@kernel
+def store_word(text: Array, at: int, word: Scalar) -> None:
+    for k in range(8):
+        text[at + k] = U64(word) >> U64(8 * k) & U64(0xFF)
+
+
+@kernel
+def prefetch(array: Array, at: int) -> None:
+    """Hint that array[at] will soon be read. Any index is allowed."""

@@ -1,0 +1,121 @@
+"""What host code needs from a device, and which device holds an array."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spcli.kernels.errors import Refusal, show_bytes
+from spcli.kernels.kernel import Array, Kernel
+
+if TYPE_CHECKING:
+    from spcli.kernels.tensor import Csr
+
+ALWAYS_FITS = 1 << 26  # bytes; smaller allocations skip the question to the operating system
+
+_owners: dict[type, Device] = {}
+
+
+class Device(ABC):
+    """An array library, a way to launch kernels, and the few algorithms that differ by device."""
+
+    name: str
+    slice_size: int  # units of work that one thread takes at a time
+    tile_width: int  # columns of a dense row that one thread takes at a time
+    compile_seconds = 0.0  # spent so far on compiling and loading kernels
+    compiling = False
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+        _owners[xp.ndarray] = self
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, work: int, *arguments: Any, step: int = 0) -> None:
+        """Run `kernel(begin, end, *arguments)` over [0, work), in slices of `step` units.
+
+        The default step is `slice_size`. Slices run in any order, and at the same time.
+        """
+
+    @abstractmethod
+    def upload(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def download(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all launched work."""
+
+    @abstractmethod
+    def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def argsort(self, keys: Array, extent: int) -> Array:
+        """The stable order of integer keys in [0, extent)."""
+
+    @abstractmethod
+    def group(self, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
+        """Sort entries by row, stably, into (indptr, columns, values) of `count` rows."""
+
+    @abstractmethod
+    def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
+        """A @ B, where row i takes work[i + 1] - work[i] scalar products."""
+
+    @abstractmethod
+    def dense_product(self, a: Array, b: Array) -> Array:
+        """A @ B for two stacks of floating-point matrices."""
+
+    def scratch(self, size: int, dtype: Any) -> Any:
+        """A kernel argument that gives each thread zeroed space; None where threads are too many."""
+        return None
+
+    def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """Apply a function of array operations that treats each position on its own."""
+        return function(*arrays)
+
+    def slices(self, work: int) -> int:
+        return -(-work // self.slice_size)
+
+    def require(self, size: int, what: str = "the result") -> None:
+        """Refuse before allocating `size` bytes that are not there."""
+        if size > ALWAYS_FITS and size > (free := self.free_memory()):
+            raise Refusal(
+                f"{what} needs {show_bytes(size)} of memory, "
+                f"but {show_bytes(free)} is free on the {self.name}"
+            )
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        self._require_array(shape, dtype)
+        array: Array = self.xp.empty(shape, dtype)
+        return array
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        self._require_array(shape, dtype)
+        array: Array = self.xp.zeros(shape, dtype)
+        return array
+
+    def _require_array(self, shape: int | tuple[int, ...], dtype: Any) -> None:
+        cells = math.prod(shape) if isinstance(shape, tuple) else shape
+        self.require(cells * np.dtype(dtype).itemsize, f"an array of {cells:,} values")
+
+
+def device_of(array: Array) -> Device:
+    return _owners.get(type(array)) or open_device("cpu")
+
+
+def open_device(name: str) -> Device:
+    """The device called `cpu`, `gpu` or `gpu:N`."""
+    if name == "cpu":
+        from spcli.kernels.cpu.device import cpu
+
+        return cpu
+    if match := re.fullmatch(r"gpu(?::([0-9]+))?", name):
+        from spcli.kernels.gpu.device import open_gpu
+
+        return open_gpu(int(match[1] or 0))
+    raise Refusal(f"unknown device '{name}': use cpu, gpu or gpu:N")

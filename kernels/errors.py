@@ -1,0 +1,27 @@
+"""The one kind of error that users see, and the wording that its messages share."""
+
+from collections.abc import Sequence
+
+
+class Refusal(Exception):
+    """A job that cannot be done, with a message that says why."""
+
+
+class OperandRefusal(Refusal):
+    """A refusal caused by one operand, which the caller can name."""
+
+    def __init__(self, operand: int, message: str) -> None:
+        super().__init__(message)
+        self.operand = operand
+
+
+def show_shape(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape)) or "scalar"
+
+
+def show_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} EB"

@@ -1,0 +1,1 @@
+"""Compiling and launching on an NVIDIA GPU, and the algorithms that only it runs."""

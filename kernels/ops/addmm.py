@@ -1,0 +1,52 @@
+"""beta C + alpha A @ B"""
+
+from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.ops.base import MaskedOp, broadcast_shapes, option
+from spcli.kernels.ops.elementwise import Add, Mul, unbroadcast
+from spcli.kernels.ops.matmul import Matmul
+from spcli.kernels.tensor import Number, PythonNumber, Shape, Tensor
+
+
+def _scaled(tensor: Tensor, factor: PythonNumber) -> Tensor:
+    if isinstance(tensor, Number):
+        return Number(tensor.number * factor, tensor.device.upload)
+    if factor == 1 and isinstance(factor, int):
+        return tensor
+    return Mul(tensor, Number(factor, tensor.device.upload)).forward()
+
+
+class Addmm(MaskedOp):
+    """Compute beta C + alpha A @ B.
+
+    The product follows the rules of matmul, and the sum those of add.
+    """
+
+    operand_names = ("C", "A", "B")
+    example = "spcli addmm c.mtx a.mtx b.mtx --alpha -1 -o residual.mtx"
+    alpha: PythonNumber = option("number", "X", "The factor of the product.", default=1)
+    beta: PythonNumber = option("number", "Y", "The factor of C.", default=1)
+
+    def product(self) -> Matmul:
+        """Masked, unless C and the mask both make it broadcast."""
+        whole = Matmul(*self.operands[1:])
+        shape = whole.shape()
+        fits = self.mask is not None and broadcast_shapes(self.mask.shape, shape) == shape
+        return whole.replace(mask=self.mask) if fits else whole
+
+    def shape(self) -> Shape:
+        c, product = self.operands[0].shape, Matmul(*self.operands[1:]).shape()
+        if (shape := broadcast_shapes(c, product)) is None:
+            raise Refusal(f"cannot add {show_shape(c)} to a product of {show_shape(product)}")
+        return self.checked(shape)
+
+    def forward(self) -> Tensor:
+        terms = _scaled(self.operands[0], self.beta), _scaled(self.product().forward(), self.alpha)
+        return Add(*terms, mask=self.mask).forward()
+
+    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+        if wrt == 0:
+            total = unbroadcast(g, self.shape(), self.operands[0].shape)
+            return _scaled(total, self.beta.conjugate())
+        product = Matmul(*self.operands[1:])
+        total = product.gradient(unbroadcast(g, self.shape(), product.shape()), wrt - 1)
+        return _scaled(total, self.alpha.conjugate())

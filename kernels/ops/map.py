@@ -1,0 +1,158 @@
+"""y = f(x), for each stored entry."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spcli.kernels.dtypes import INT64, arithmetic, checked_cast, inexact, is_integral
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+from spcli.kernels.ops.base import Op, check_real, option
+from spcli.kernels.primitives.sample import filled, sample
+from spcli.kernels.tensor import Shape, Tensor
+
+Formula = Callable[[Any, Array], Any]  # of the array library and x
+LEAK = 0.01  # leaky_relu's slope below zero
+DEGREE = math.pi / 180
+INT64_BITS = 64
+NEARBY = 1e-3  # relative distance at which a finite difference may cross a kink
+
+
+def direction(xp: Any, x: Array) -> Array:
+    """x / |x|, and 0 at 0."""
+    unit: Array = xp.where(x == 0, x, x / abs(x)) if x.dtype.kind == "c" else xp.sign(x)
+    return unit
+
+
+def _power(xp: Any, x: Array, exponent: float) -> Any:
+    if is_integral(x.dtype) and exponent > INT64_BITS:  # only -1, 0 and 1 can survive this
+        exponent = INT64_BITS + exponent % 2
+    return xp.power(x, exponent if is_integral(x.dtype) else float(exponent))
+
+
+class Function(NamedTuple):
+    value: Formula
+    slope: Formula | None  # None where it is not complex-differentiable: see `Map.gradient`
+    # Integers give float64 ("real"), int64 ("exact", or "small" if that cannot overflow), or
+    # whatever NumPy gives ("same").
+    integers: str = "real"
+    takes_complex: bool = True
+    kinks: tuple[float, ...] = ()
+
+
+def _flat(xp: Any, x: Array) -> Any:
+    return xp.zeros_like(x)
+
+
+FUNCTIONS = {
+    "abs": Function(lambda xp, x: abs(x), None, "exact", kinks=(0,)),
+    "neg": Function(lambda xp, x: -x, lambda xp, x: -xp.ones_like(x), "exact"),
+    "sign": Function(direction, None, "small", kinks=(0,)),
+    "sqrt": Function(lambda xp, x: xp.sqrt(x), lambda xp, x: 0.5 / xp.sqrt(x)),
+    "square": Function(lambda xp, x: x * x, lambda xp, x: 2 * x, "exact"),
+    "log1p": Function(lambda xp, x: xp.log1p(x), lambda xp, x: 1 / (1 + x)),
+    "expm1": Function(lambda xp, x: xp.expm1(x), lambda xp, x: xp.exp(x)),
+    "sin": Function(lambda xp, x: xp.sin(x), lambda xp, x: xp.cos(x)),
+    "tan": Function(lambda xp, x: xp.tan(x), lambda xp, x: 1 / xp.square(xp.cos(x))),
+    "asin": Function(lambda xp, x: xp.arcsin(x), lambda xp, x: 1 / xp.sqrt((1 - x) * (1 + x))),
+    "atan": Function(lambda xp, x: xp.arctan(x), lambda xp, x: 1 / (1 + x * x)),
+    "sinh": Function(lambda xp, x: xp.sinh(x), lambda xp, x: xp.cosh(x)),
+    "tanh": Function(lambda xp, x: xp.tanh(x), lambda xp, x: xp.square(1 / xp.cosh(x))),
+    "asinh": Function(lambda xp, x: xp.arcsinh(x), lambda xp, x: 1 / xp.sqrt(1 + x * x)),
+    "atanh": Function(lambda xp, x: xp.arctanh(x), lambda xp, x: 1 / ((1 - x) * (1 + x))),
+    "deg2rad": Function(lambda xp, x: x * DEGREE, lambda xp, x: xp.ones_like(x) * DEGREE),
+    "rad2deg": Function(lambda xp, x: x * (1 / DEGREE), lambda xp, x: xp.ones_like(x) / DEGREE),
+    "relu": Function(lambda xp, x: xp.maximum(x, 0), lambda xp, x: x > 0, "exact", False, (0,)),
+    "relu6": Function(
+        lambda xp, x: xp.minimum(xp.maximum(x, 0), 6),
+        lambda xp, x: (x > 0) & (x < 6),
+        "small", False, (0, 6),
+    ),
+    "leaky_relu": Function(
+        lambda xp, x: xp.where(x > 0, x, LEAK * x),
+        lambda xp, x: xp.where(x > 0, 1.0, LEAK),
+        "real", False, (0,),
+    ),
+    "isnan": Function(lambda xp, x: x != x, _flat, "same"),
+    "conj": Function(lambda xp, x: x.conj() if x.dtype.kind == "c" else x, None, "same"),
+    "real": Function(lambda xp, x: x.real.copy(), None, "same"),
+    "imag": Function(lambda xp, x: x.imag.copy(), None, "same"),
+    "one": Function(lambda xp, x: xp.ones_like(x), _flat, "same"),
+}  # fmt: skip
+BRANCH_CUTS = {"sqrt", "pow", "log1p", "asin", "atan", "asinh", "atanh"}  # all lie on the axes
+
+
+class Map(Op):
+    """Apply a function to the stored entries.
+
+    Absent entries stay absent. leaky_relu has slope 0.01 below zero, and `one` sets every stored
+    entry to 1.
+    """
+
+    example = "spcli map log1p a.mtx -o logs.mtx"
+    function: str = option((*FUNCTIONS, "pow"), "FUNCTION", "", required=True, place="before")
+    exponent: float | None = option("real", "X", "The exponent of pow.")
+
+    def chosen(self) -> Function:
+        if (power := self.exponent) is None:
+            return FUNCTIONS[self.function]
+        whole = isinstance(power, int) and power >= 0
+        return Function(
+            lambda xp, x: _power(xp, x, power),
+            (lambda xp, x: float(power) * _power(xp, x, power - 1)) if power else _flat,
+            "exact" if whole else "real",
+            kinks=() if whole else (0,),
+        )
+
+    def shape(self) -> Shape:
+        (a,) = self.operands
+        if (self.function == "pow") != (self.exponent is not None):
+            raise Refusal("pow needs --exponent, and no other function takes it")
+        if not self.chosen().takes_complex:
+            check_real(a, self.function)
+        return a.shape
+
+    def forward(self) -> Tensor:
+        (a,), function = self.operands, self.chosen()
+
+        def compute(x: Tensor) -> Tensor:
+            return x.with_values(
+                x.device.map_values(lambda part: function.value(x.xp, part), x.values)
+            )
+
+        if not is_integral(a.dtype) or function.integers == "same":
+            return compute(a)
+        if function.integers == "small":
+            result = compute(a.with_values(a.values.view(np.uint8)) if a.dtype.kind == "b" else a)
+            return result.with_values(result.values.astype(np.int64))
+        if function.integers == "real":
+            return compute(a.with_values(a.values.astype(inexact(a.dtype))))
+        degree = min(INT64_BITS, int(self.exponent or 1 + (self.function == "square")))
+        signed = a.with_values(checked_cast(a.values, INT64))
+        return arithmetic(compute, [signed], lambda size: size**degree)
+
+    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+        (a,), slope = self.operands, self.chosen().slope
+        xp, x, weight = a.xp, a.values, sample(g, a)
+        w = weight.values
+        if slope is not None:
+            terms = w * xp.asarray(slope(xp, x)).astype(x.dtype, copy=False).conj()
+        elif self.function == "abs":
+            terms = w.real * direction(xp, x)
+        elif self.function == "sign":  # only turning a complex number changes its sign
+            unit = direction(xp, x)
+            terms = xp.where(x == 0, x, 1j * unit * (unit.conj() * w).imag / abs(x))
+        else:
+            terms = {"conj": w.conj(), "real": w.real, "imag": 1j * w.real}[self.function]
+        return a.with_values(filled(a, weight.only_stored(terms)))
+
+    def kinks(self, wrt: int) -> Array:
+        (a,) = self.operands
+        kinks = a.device.zeros(a.values.shape, np.bool_)
+        for point in self.chosen().kinks:
+            kinks |= abs(a.values - point) <= NEARBY * point
+        if a.dtype.kind == "c" and self.function in BRANCH_CUTS:
+            kinks |= a.xp.minimum(abs(a.values.real), abs(a.values.imag)) <= NEARBY * abs(a.values)
+        return kinks

@@ -1,0 +1,1 @@
+"""The few loops that every op is made of, written once for both devices."""

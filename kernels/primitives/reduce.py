@@ -1,0 +1,104 @@
+"""Reductions along axes, over the stored entries."""
+
+import math
+
+from spcli.kernels.dtypes import arithmetic, widest
+from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.primitives.fold import fold
+from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.rearrange import reshape
+from spcli.kernels.primitives.rows import compress_rows, row_lengths
+from spcli.kernels.primitives.scalars import larger, plus
+from spcli.kernels.primitives.segments import reduce_segments
+from spcli.kernels.tensor import Axes, Coo, Dense, Sparse, Tensor, index_dtype
+
+
+class DenseSlices:
+    """A slice is the entries that differ only along the reduced axes.
+
+    Methods take an array with a value per entry, and reductions give one per slice, in 64 bits.
+    """
+
+    def __init__(self, tensor: Dense, axes: Axes) -> None:
+        self.xp, self.axes = tensor.xp, axes
+        self.shape = tuple(size for axis, size in enumerate(tensor.shape) if axis not in axes)
+
+    def sum(self, values: Array) -> Array:
+        sums: Array = values.sum(axis=self.axes, dtype=widest(values.dtype), keepdims=True)
+        return sums
+
+    def max(self, values: Array) -> Array:
+        if not values.size:
+            return self.sum(values)
+        peaks: Array = values.max(axis=self.axes, keepdims=True).astype(widest(values.dtype))
+        return peaks
+
+    def spread(self, per_slice: Array) -> Array:
+        """For each entry, the value of its slice."""
+        return per_slice
+
+    def tensor(self, per_slice: Array) -> Tensor:
+        """The tensor over the other axes, with an entry for each slice that has any."""
+        return Dense(per_slice.reshape(self.shape))
+
+
+class SparseSlices:
+    """As DenseSlices."""
+
+    def __init__(self, tensor: Sparse, axes: Axes) -> None:
+        self.xp = xp = tensor.xp
+        (self.kept,) = fold((tensor, tuple(n for n in range(tensor.ndim) if n not in axes)))
+        self._numbers: Array | None = None
+        self.order: Array | None = None
+        if (indptr := self.kept.pointers) is not None:
+            self.indptr = indptr
+        elif not self.kept.axes:
+            self.indptr = xp.asarray([0, tensor.nnz])
+        elif self.kept.is_leading:
+            self.indptr = compress_rows(self.numbers, self.kept.extent)
+        else:
+            entries = xp.arange(tensor.nnz, dtype=index_dtype(tensor.nnz))
+            grouped = tensor.device.group(self.numbers, self.kept.extent, entries, entries)
+            self.indptr, self.order, _ = grouped
+
+    @property
+    def numbers(self) -> Array:
+        if self._numbers is None:
+            self._numbers = self.kept.numbers()
+        return self._numbers
+
+    def _reduce(self, combine: Kernel, values: Array) -> Array:
+        grouped = values if self.order is None else gather(values, self.order)
+        return reduce_segments(combine, self.indptr, grouped)
+
+    def sum(self, values: Array) -> Array:
+        return self._reduce(plus, values)
+
+    def max(self, values: Array) -> Array:
+        return self._reduce(larger, values)
+
+    def spread(self, per_slice: Array) -> Array:
+        return gather(per_slice, self.numbers)
+
+    def tensor(self, per_slice: Array) -> Tensor:
+        used = self.xp.flatnonzero(row_lengths(self.indptr))
+        return Coo(self.kept.sizes, self.kept.coordinates(used), gather(per_slice, used))
+
+
+Slices = DenseSlices | SparseSlices
+
+
+def slices_along(tensor: Tensor, axes: Axes) -> Slices:
+    return DenseSlices(tensor, axes) if isinstance(tensor, Dense) else SparseSlices(tensor, axes)
+
+
+def sum_axes(tensor: Tensor, axes: Axes, keepdims: bool = False) -> Tensor:
+    slices = slices_along(tensor, axes)
+    terms = min(tensor.nnz, math.prod(tensor.shape[axis] for axis in axes))
+
+    def compute(x: Tensor) -> Tensor:
+        return slices.tensor(slices.sum(x.values).astype(x.dtype, copy=False))
+
+    total = arithmetic(compute, [tensor], lambda size: size, terms)
+    ones = tuple(1 if axis in axes else size for axis, size in enumerate(tensor.shape))
+    return reshape(total, ones) if keepdims else total

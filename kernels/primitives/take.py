@@ -1,0 +1,89 @@
+"""Indexing along one axis: index n of the result is index wanted[n] of the tensor."""
+
+import math
+
+import numpy as np
+
+from spcli.kernels.canonical import canonical
+from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.coordinates import coordinates, is_ascending, take_entries
+from spcli.kernels.primitives.fold import fold
+from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
+from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor
+
+
+def _listed(tensor: Tensor, wanted: range | Array) -> Array:
+    if not isinstance(wanted, range):
+        return wanted
+    listed: Array = tensor.xp.arange(len(wanted)) * wanted.step + wanted.start
+    return listed
+
+
+def _take_rows(matrix: Csr, shape: Shape, wanted: range | Array) -> Csr:
+    """Along the first axis, where whole rows move."""
+    per_index = math.prod(matrix.shape[1:-1])
+    if isinstance(wanted, range) and wanted.step == 1:
+        first = wanted.start * per_index
+        return Csr(shape, *row_block(matrix, first, first + len(wanted) * per_index).arrays)
+    rows = (_listed(matrix, wanted)[:, None] * per_index + matrix.xp.arange(per_index)).ravel()
+    lengths = gather(row_lengths(matrix.indptr), rows)
+    _, entries = expand_ranges(gather(matrix.indptr, rows), lengths)
+    columns, values = gather(matrix.columns, entries), gather(matrix.values, entries)
+    return Csr(shape, running_total(lengths), columns, values)
+
+
+def _match_range(tensor: Sparse, axis: int, wanted: range) -> tuple[Array, Array]:
+    """The entries that are wanted, and their new indices."""
+    (indices,) = coordinates(tensor, (axis,))
+    low, high = sorted((wanted[0], wanted[-1])) if wanted else (1, 0)
+    keep = (indices >= low) & (indices <= high)
+    if (stride := abs(wanted.step)) > 1:
+        keep &= indices - indices // stride * stride == low % stride  # faster than %
+    entries = tensor.xp.flatnonzero(keep)
+    return entries, (gather(indices, entries) - wanted.start) // wanted.step
+
+
+def _match_list(tensor: Sparse, axis: int, wanted: Array) -> tuple[Array, Array]:
+    """As `_match_range`, with an entry listed once for each time that its index is wanted."""
+    device, places = tensor.device, tensor.xp.arange(wanted.size)
+    ours, listed = fold((tensor, (axis,)), (Coo((tensor.shape[axis],), (wanted,), places), (0,)))
+    indptr, places, _ = device.group(listed.numbers(), listed.extent, places, places)
+    numbers, counts = ours.numbers(), row_lengths(indptr)
+    if wanted.size and int(counts.max()) > 1:
+        entries, matches = expand_ranges(gather(indptr, numbers), gather(counts, numbers))
+    else:
+        entries = tensor.xp.flatnonzero(gather(counts.astype(np.bool_), numbers))
+        matches = gather(indptr, gather(numbers, entries))
+    return entries, gather(places, matches)
+
+
+def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
+    """`wanted` holds indices that are in range; an array of them is on the tensor's device."""
+    if isinstance(wanted, range):
+        if wanted == range(tensor.shape[axis]):
+            return tensor
+        if len(wanted) < 2:  # the start or the step may then be any size
+            wanted = range(wanted[0], wanted[0] + 1) if wanted else range(0)
+    shape = (*tensor.shape[:axis], len(wanted), *tensor.shape[axis + 1 :])
+    if isinstance(tensor, Dense):
+        if isinstance(wanted, range) and wanted.step > 0:
+            cut = slice(wanted.start, wanted.stop, wanted.step)
+            return Dense(tensor.values[(slice(None),) * axis + (cut,)])
+        tensor.device.require(math.prod(shape) * tensor.dtype.itemsize)
+        return Dense(tensor.xp.take(tensor.values, _listed(tensor, wanted), axis))
+    if isinstance(tensor, Csr) and axis == 0 and tensor.ndim > 1:
+        return _take_rows(tensor, shape, wanted)
+
+    if isinstance(wanted, range):
+        (entries, indices), ordered = _match_range(tensor, axis, wanted), wanted.step > 0
+    else:
+        entries, indices = _match_list(tensor, axis, wanted)
+        ordered = is_ascending(wanted) and bool((wanted[1:] != wanted[:-1]).all())
+    result = take_entries(tensor, entries)
+    if isinstance(result, Csr) and axis == tensor.ndim - 1:
+        result = Csr(shape, result.indptr, indices, result.values)
+    else:
+        old = coordinates(result)
+        result = Coo(shape, (*old[:axis], indices, *old[axis + 1 :]), result.values)
+    return result if ordered else canonical(result)
