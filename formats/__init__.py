@@ -1,0 +1,1 @@
+"""File formats: one module for each, with the opening and safe writing of files."""

@@ -1,0 +1,48 @@
+"""Replacing a file all at once, or not at all."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+_drafts: set[str] = set()
+
+
+def remove_drafts() -> None:
+    """For a process that is told to stop."""
+    for draft in list(_drafts):
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+@contextlib.contextmanager
+def draft_beside(target: str) -> Iterator[BinaryIO]:
+    """A new file in the target's folder. It is removed afterwards, unless it was renamed."""
+    draft = os.path.join(os.path.dirname(target), f".spcli-{os.urandom(6).hex()}.tmp")
+    # A private file's content must not be readable while it is written, either.
+    mode = 0o600 if os.path.exists(target) else 0o666
+    _drafts.add(draft)
+    try:
+        with open(draft, "x+b", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+            yield file
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        _drafts.discard(draft)
+
+
+@contextlib.contextmanager
+def replacing(target: str) -> Iterator[BinaryIO]:
+    """A file that takes the target's place, owner and permissions once it is written."""
+    with draft_beside(target) as file:
+        yield file
+        with contextlib.suppress(FileNotFoundError):
+            old = os.stat(target)
+            for owner in (-1, old.st_uid):  # only root may give a file away
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), owner, old.st_gid)
+            with contextlib.suppress(OSError):  # some file systems have no permissions
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        file.close()  # a full disk may show only now
+        os.replace(file.name, target)

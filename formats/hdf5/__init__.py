@@ -1,0 +1,1 @@
+"""HDF5 files: a module for each convention, and the container that holds them."""

@@ -1,0 +1,121 @@
+"""Groups and datasets of an untrusted HDF5 file. Nothing here reaches another file."""
+
+import math
+import posixpath
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+
+from spcli.formats.stored import FileArray
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+
+MOST_SOFT_LINKS = 16
+SMALL = 1 << 20  # bytes
+
+
+def find(group: Any, path: str, links_left: int = MOST_SOFT_LINKS) -> Any:
+    """The node at a path, or None. h5py's own look-up would follow links out of the file."""
+    node = group.file if path.startswith("/") else group
+    for name in (name for name in path.split("/") if name not in ("", ".")):
+        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        if link is None:
+            return None
+        if isinstance(link, h5py.HardLink):
+            node = node[name]
+        elif isinstance(link, h5py.SoftLink) and links_left:
+            node = find(node, link.path, links_left - 1)
+        else:
+            cause = (
+                "a loop of links" if isinstance(link, h5py.SoftLink) else "a link to another file"
+            )
+            raise Refusal(f"{posixpath.join(node.name, name)} is {cause}, which is not followed")
+    return node
+
+
+def has(node: Any, *names: str) -> bool:
+    return isinstance(node, h5py.Group) and all(node.id.links.exists(x.encode()) for x in names)
+
+
+def text_attribute(node: Any, name: str) -> str:
+    value = node.attrs.get(name, "")
+    value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def walk(group: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
+    """Paths and nodes below a group, in the groups that `enter` accepts. A link gives None."""
+    seen, pending = {group.id}, [("", group)]
+    for prefix, parent in pending:
+        for name in parent:
+            node = (
+                parent[name] if isinstance(parent.get(name, getlink=True), h5py.HardLink) else None
+            )
+            yield f"{prefix}{name}", node
+            if isinstance(node, h5py.Group) and node.id not in seen and enter(node):
+                seen.add(node.id)
+                pending.append((f"{prefix}{name}/", node))
+
+
+class Dataset(FileArray):
+    def __init__(self, dataset: Any, buffer: memoryview) -> None:
+        """`buffer` is the whole file."""
+        if dataset.external or dataset.is_virtual:
+            raise Refusal(f"{dataset.name} keeps its data in another file, which is not read")
+        if dataset.shape is None or dataset.dtype.hasobject:
+            raise Refusal(f"{dataset.name} does not hold numbers")
+        self.dataset, self.buffer = dataset, buffer
+        self.shape, self.dtype = dataset.shape, dataset.dtype
+
+    def check_filters(self) -> None:
+        settings = self.dataset.id.get_create_plist()
+        for code, *_, name in map(settings.get_filter, range(settings.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                import hdf5plugin  # noqa: F401  (registers Blosc, Zstandard, LZ4 and more)
+            if not h5py.h5z.filter_avail(code):
+                known_as = f" ({name.decode(errors='replace')})" if name else ""
+                raise Refusal(f"{self.dataset.name} needs the HDF5 filter {code}{known_as}")
+
+    def check_written(self) -> None:
+        """HDF5 makes up the parts that were never written, however large."""
+        dataset = self.dataset
+        if dataset.chunks:
+            grid = (-(-size // step) for size, step in zip(self.shape, dataset.chunks, strict=True))
+            complete = dataset.id.get_num_chunks() >= math.prod(grid)
+        else:
+            complete = min(dataset.id.get_storage_size(), len(self.buffer)) >= self.nbytes
+        if not complete:
+            raise Refusal(f"{dataset.name} declares {self.nbytes:,} bytes that the file lacks")
+
+    def read(self) -> Array:
+        dataset = self.dataset
+        if self.nbytes > SMALL and self.dtype.kind in "iuf" and (start := dataset.id.get_offset()):
+            plain = dataset.id.get_type() == h5py.h5t.py_create(self.dtype)
+            inside = start + self.nbytes <= len(self.buffer) and dataset.id.get_storage_size()
+            if plain and inside and not start % self.dtype.itemsize:  # mapped, not copied
+                return np.ndarray(self.shape, self.dtype, self.buffer, start)
+        self.check_filters()
+        cpu.require(self.nbytes, dataset.name)
+        return np.asarray(dataset[()])
+
+    def reader(self) -> Callable[[int], Array]:
+        self.check_filters()
+        at = 0
+
+        def read_next(count: int) -> Array:
+            nonlocal at
+            return np.asarray(self.dataset[at : (at := at + count)])
+
+        return read_next
+
+
+def component(group: Any, name: str, buffer: memoryview) -> Dataset:
+    """One of the arrays of a sparse tensor."""
+    if not isinstance(node := find(group, name), h5py.Dataset):
+        raise Refusal(f"it lacks the dataset {posixpath.join(group.name, name)}")
+    dataset = Dataset(node, buffer)
+    dataset.check_written()
+    return dataset

@@ -1,0 +1,28 @@
+"""10x Genomics: genes x cells in CSC, as a group of data, indices, indptr and shape."""
+
+from typing import Any
+
+from spcli.formats.hdf5.nodes import component, has, text_attribute
+from spcli.formats.stored import Compressed, Stored, checked_sizes
+from spcli.kernels.errors import Refusal
+
+
+def recognise(node: Any) -> bool:
+    return has(node, "indptr") and (has(node, "data") or has(node, "indices"))
+
+
+def read(group: Any, buffer: memoryview) -> Stored:
+    """People save SciPy's arrays under these names too; there the pointers show the layout."""
+    sizes = (
+        group.attrs["shape"] if "shape" in group.attrs else component(group, "shape", buffer).read()
+    )
+    shape = checked_sizes(sizes)
+    indptr, indices, data = (component(group, x, buffer) for x in ("indptr", "indices", "data"))
+    is_10x = has(group, "barcodes") or has(group, "features") or has(group, "genes")
+    layout = "csc" if is_10x else text_attribute(group, "format")
+    if layout not in ("csr", "csc"):
+        if len(set(shape)) == 1 and group.name != "/matrix":
+            raise Refusal("it is square, and has no 'format' attribute to say csr or csc")
+        layout = "csc" if shape and indptr.shape == (shape[-1] + 1,) else "csr"
+    order = (0, 1) if layout == "csr" else (1, 0)
+    return Compressed(shape, indptr, indices, data, order, kind="10x" if is_10x else "")

@@ -1,0 +1,142 @@
+"""Matrix Market, with the `vector` and N-D `tensor` objects that other tools have added."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from spcli.formats.source import Source
+from spcli.formats.stored import Contents, Stored
+from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
+from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.text.lines import Lines, words_of
+from spcli.formats.text.numbers import quoted, whole_field
+from spcli.kernels.canonical import canonical
+from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.kernel import Array
+from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
+
+FIELDS = {
+    "real": "float64", "double": "float64", "complex": "complex128",
+    "integer": "int64", "unsigned-integer": "uint64", "pattern": "bool",
+}
+BANNER_WORDS = {
+    "object": ("matrix", "vector", "tensor"),
+    "format": ("coordinate", "array"),
+    "field": tuple(FIELDS),
+    "symmetry": ("general", *SYMMETRIES),
+}
+# LAGraph's comment for the exact type, which overrides the field.
+C_TYPES = {
+    "bool": "bool", "float": "float32", "double": "float64",
+    "float complex": "complex64", "double complex": "complex128",
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+TYPE_COMMENT = "%%GraphBLAS type"
+SCALAR_COMMENT = "% spcli scalar"  # on a 1 x 1 array that stands for a tensor with no axes
+
+
+class MatrixMarket(Stored):
+    def __init__(self, source: Source) -> None:
+        self.lines, self.text_size = Lines(source.stream()), source.size
+        self.banner: dict[str, str] = {}
+        self.c_type, self.is_scalar = "", False
+        for line in self.lines:
+            try:
+                if line[0] not in "%#":
+                    self.read_sizes(words_of(line))
+                    return
+                self.read_comment(line)
+            except Refusal as refusal:
+                raise self.lines.refusal(refusal) from None
+        raise Refusal("it ends before the line that gives the matrix's size")
+
+    def read_comment(self, line: str) -> None:
+        words = line.lstrip("%").lower().split()
+        if words[:1] == ["matrixmarket"] and not self.banner:
+            if len(words) != 1 + len(BANNER_WORDS):
+                raise Refusal("the banner must give an object, a format, a field and a symmetry")
+            self.banner = dict(zip(BANNER_WORDS, words[1:], strict=True))
+            for role, word in self.banner.items():
+                if word not in (known := BANNER_WORDS[role]):
+                    raise Refusal(f"unknown {role} {quoted(word)}: expected {', '.join(known)}")
+        elif words[:2] == ["graphblas", "type"]:
+            self.c_type = C_TYPES.get(" ".join(words[2:]), "")
+        self.is_scalar |= line == SCALAR_COMMENT
+
+    def read_sizes(self, words: list[str]) -> None:
+        if not self.banner:
+            raise Refusal("no valid %%MatrixMarket banner comes before it")
+        kind, storage, field, self.symmetry = self.banner.values()
+        self.kind, is_sparse = " ".join(self.banner.values()), storage == "coordinate"
+        rank = {"matrix": 2, "vector": 1}.get(kind, max(1, len(words) - is_sparse))
+        numbers = [whole_field(word, "the size") for word in words]
+        if len(numbers) != rank + is_sparse:
+            raise Refusal(f"{len(numbers)} sizes, where a {kind} {storage} has {rank + is_sparse}")
+        self.shape = check_shape(tuple(numbers[:rank]))
+        self.layout = "dense" if not is_sparse else "csr" if rank == 2 else "coo"
+
+        count = numbers[-1] if is_sparse else math.prod(self.shape)
+        if self.symmetry != "general":
+            if rank != 2 or self.shape[0] != self.shape[1]:
+                raise Refusal(f"a {self.symmetry} matrix is square, not {show_shape(self.shape)}")
+            diagonal = -self.shape[0] if self.symmetry == "skew-symmetric" else self.shape[0]
+            count = count if is_sparse else (count + diagonal) // 2
+        if field == "pattern" and not is_sparse:
+            raise Refusal("an array cannot be a pattern")
+        self.fields = Fields(
+            sizes=self.shape if is_sparse else (),
+            dtype=np.dtype(self.c_type or FIELDS[field]),
+            has_values=field != "pattern",
+            count=count,
+            may_be_real=field == "integer" and not self.c_type,
+            check=TriangleCheck(self.symmetry)
+            if is_sparse and self.symmetry != "general"
+            else None,
+        )
+
+    def batches(self, batch: int | None = None) -> Iterator[tuple[tuple[Array, ...], Array]]:
+        """The entries of a coordinate file, unsorted."""
+        for coords, values in read_batches(self.lines, self.fields, self.text_size, batch):
+            general = self.symmetry == "general"
+            yield (coords, values) if general else mirror(coords, values, self.symmetry)
+
+    def load(self) -> Tensor:
+        if self.layout != "dense":
+            ((coords, values),) = self.batches()
+            return canonical(Coo(self.shape, coords, values))
+        ((_, values),) = read_batches(self.lines, self.fields, self.text_size)
+        if self.symmetry == "general":
+            shape = () if self.is_scalar and values.size == 1 else self.shape
+            return Dense(values.reshape(shape, order="F"))
+        lower = np.triu_indices(self.shape[0], int(self.symmetry == "skew-symmetric"))[::-1]
+        coords, values = mirror(lower, values, self.symmetry)
+        cells = np.zeros(self.shape, values.dtype)
+        cells[coords] = values
+        return Dense(cells)
+
+
+def contents(source: Source) -> Contents:
+    return Contents.single(MatrixMarket(source))
+
+
+def chunks(stream: Stream) -> Iterator[bytes | memoryview]:
+    from spcli.formats.text.printer import lines_of
+
+    is_dense = stream.layout == "dense"
+    is_pattern = stream.all_true and not is_dense
+    field = (
+        "pattern" if is_pattern else {"f": "real", "c": "complex"}.get(stream.dtype.kind, "integer")
+    )
+    sizes = stream.shape or (1, 1)
+    kind, storage = "matrix" if len(sizes) == 2 else "tensor", "array" if is_dense else "coordinate"
+    header = [f"%%MatrixMarket {kind} {storage} {field} general"]
+    if stream.dtype != FIELDS[field]:
+        c_type = next(name for name, dtype in C_TYPES.items() if dtype == stream.dtype)
+        header.append(f"{TYPE_COMMENT} {c_type}")
+    if not stream.shape:
+        header.append(SCALAR_COMMENT)
+    header.append(" ".join(map(str, sizes if is_dense else (*sizes, stream.nnz))))
+    yield "\n".join([*header, ""]).encode()
+    yield from lines_of(stream, with_values=not is_pattern)

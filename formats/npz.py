@@ -1,0 +1,188 @@
+""".npz as SciPy, pydata/sparse and graph data sets write it."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from spcli.formats import arrays, npy
+from spcli.formats.archive import Archive, zipped
+from spcli.formats.source import Source
+from spcli.formats.spool import Spool, replay
+from spcli.formats.stored import (
+    Compressed,
+    Contents,
+    Coordinates,
+    DenseArray,
+    Lazy,
+    Stored,
+    check_fill,
+    checked_sizes,
+    checked_values,
+    read_all,
+)
+from spcli.kernels.canonical import check_indices, check_integers, check_pointers, checked_coo
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Shape, Tensor
+
+PATTERN_KEYS = ("indptr", "coords", "row", "offsets")
+KEYS = (
+    *PATTERN_KEYS,
+    *("data", "shape", "indices", "col", "format", "fill_value", "compressed_axes", "_is_array"),
+)
+
+
+def _bsr(shape: Shape, indptr: Array, indices: Array, blocks: Array) -> Tensor:
+    if blocks.ndim != 3 or 0 in blocks.shape[1:] or any(np.mod(shape, blocks.shape[1:])):
+        raise Refusal("its blocks do not tile its shape")
+    count, height, width = blocks.shape
+    check_pointers(indptr, shape[0] // height, count)
+    check_indices(indices, count, shape[1] // width)
+    tops = np.repeat(np.arange(indptr.size - 1), np.diff(indptr.astype(np.int64))) * height
+    rows = tops[:, None, None] + np.arange(height)[:, None]
+    columns = indices.astype(np.int64)[:, None, None] * width + np.arange(width)
+    coords = [np.broadcast_to(x, blocks.shape).ravel() for x in (rows, columns)]
+    return checked_coo(shape, coords, checked_values(blocks).ravel())
+
+
+def _dia(shape: Shape, offsets: Array, diagonals: Array) -> Tensor:
+    """Zeros only pad a diagonal, and are dropped, as in SciPy's conversions."""
+    if diagonals.ndim != 2:
+        raise Refusal("its diagonals are not a 2-D array")
+    check_integers(offsets, len(diagonals), "offsets")
+    diagonals = checked_values(diagonals)
+    which, columns = np.nonzero(diagonals[:, : shape[1]])
+    rows = columns - offsets.astype(np.int64)[which]
+    inside = (rows >= 0) & (rows < shape[0])
+    return checked_coo(shape, [rows[inside], columns[inside]], diagonals[which, columns][inside])
+
+
+class _Keys:
+    """The arrays of one sparse tensor, which share a prefix."""
+
+    def __init__(self, archive: Archive, prefix: str) -> None:
+        self.archive, self.prefix = archive, prefix
+
+    def __contains__(self, key: str) -> bool:
+        return self.prefix + key in self.archive
+
+    def __getitem__(self, key: str) -> npy.NpyArray:
+        return self.archive[self.prefix + key]
+
+    def format(self) -> str:
+        if "format" in self:
+            name = self["format"].read().item()
+            return (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).lower()
+        if "indptr" in self:
+            return "gcxs" if "compressed_axes" in self else "csr"
+        return "dia" if "offsets" in self else "coo"
+
+    def stored(self) -> Stored:
+        kind, shape, values = self.format(), checked_sizes(self["shape"].read()), self["data"]
+        if "fill_value" in self:
+            check_fill(self["fill_value"].read())
+        if kind == "coo" and "coords" in self:
+            return Lazy("coo", lambda: self.from_coords(shape))
+        if kind == "coo":
+            return Coordinates(shape, [self["row"], self["col"]], values)
+        if kind in ("csr", "gcxs") and len(shape) == 1:
+            return Coordinates(shape, [self["indices"]], values)
+        if kind == "gcxs":
+            by_rows = checked_sizes(self["compressed_axes"].read())
+            order = *by_rows, *(axis for axis in range(len(shape)) if axis not in by_rows)
+            return Compressed(shape, self["indptr"], self["indices"], values, order, len(by_rows))
+        if kind not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
+            raise Refusal(f"the sparse format '{kind}' with {len(shape)} axes is not known")
+        if kind == "dia":
+            return Lazy(kind, lambda: _dia(shape, *read_all(self["offsets"], values)))
+        parts = self["indptr"], self["indices"], values
+        if kind == "bsr":
+            return Lazy(kind, lambda: _bsr(shape, *read_all(*parts)))
+        return Compressed(shape, *parts, order=(0, 1) if kind == "csr" else (1, 0))
+
+    def from_coords(self, shape: Shape) -> Tensor:
+        coords, values = read_all(self["coords"], self["data"])
+        if coords.ndim != 2:
+            raise Refusal("its coords are not a 2-D array")
+        return checked_coo(shape, list(np.require(coords, None, "A")), checked_values(values))
+
+
+def contents(source: Source) -> Contents:
+    archive = Archive(source)
+    prefixes = [name.removesuffix("data") for name in archive.entries if name.endswith("data")]
+    groups = {prefix.rstrip("_."): _Keys(archive, prefix) for prefix in prefixes}
+    sparse = {name: keys for name, keys in groups.items() if any(k in keys for k in PATTERN_KEYS)}
+    if "format" in archive and "shape" in archive:  # so that a missing array is named
+        sparse[""] = _Keys(archive, "")
+    taken = {keys.prefix + key for keys in sparse.values() for key in KEYS}
+    others = [name for name in archive.entries if name not in taken]
+    dense = [name for name in others if archive[name].dtype.kind in "biufc"]
+    if others and not (sparse or dense):
+        DenseArray(archive[others[0]]).load()  # says why it is no tensor
+
+    def open_member(name: str) -> Stored | None:
+        if name in sparse:
+            return sparse[name].stored()
+        return DenseArray(archive[name]) if name in archive else None
+
+    def extras() -> Iterator[str]:
+        yield from (name for name in others if name not in dense)
+        yield from (name for name in archive.zip.namelist() if not name.endswith(".npy"))
+
+    return Contents([*sparse, *dense], open_member, "" if "" in sparse else None, extras)
+
+
+def _in_turn(stream: Stream) -> list[Iterable[Any]]:
+    """The bytes of each planned array, to be read in order.
+
+    An archive takes one member at a time, so all arrays but the values wait: in memory for the
+    latest block, and on disk for earlier ones.
+    """
+    count = len(arrays.plan(stream))
+    spools: list[Any] = []
+    latest: list[Any] = []
+
+    def values() -> Iterator[Any]:
+        for own, *others in arrays.parts(stream):
+            if latest:
+                spools[:] = spools or [Spool.open() for _ in others]
+                for spool, waiting in zip(spools, latest, strict=True):
+                    spool.write(waiting)
+            latest[:] = map(npy.raw_bytes, others)
+            yield npy.raw_bytes(own)
+
+    def waiting(number: int) -> Iterator[Any]:
+        yield from replay(spools[number]) if spools else ()
+        yield latest[number]
+
+    return [values(), *map(waiting, range(count - 1))]
+
+
+def chunks(stream: Stream, compress: bool = False) -> Iterator[Any]:
+    def member(name: str, shape: Shape, dtype: Any, *content: Iterable[Any]) -> Any:
+        return name, chain([npy.header(shape, dtype)], *content)
+
+    (values, *indices), (value_bytes, *index_bytes) = arrays.plan(stream), _in_turn(stream)
+    if stream.layout == "dense":
+        return zipped([member("arr_0", stream.shape, stream.dtype, value_bytes)], compress)
+
+    rank = len(stream.shape)
+    members = [member("data", (values.length,), values.dtype, value_bytes)]
+    small: dict[str, Any] = {"shape": stream.shape, "_is_array": True}
+    if stream.layout == "coo":
+        members.append(member("coords", (rank, stream.nnz), indices[0].dtype, *index_bytes))
+        small |= {"format": "coo", "fill_value": stream.dtype.type(0)}
+    else:
+        for name, planned, content in zip(("indptr", "indices"), indices, index_bytes, strict=True):
+            members.append(member(name, (planned.length,), planned.dtype, content))
+        small["format"] = stream.layout.encode()
+        if rank > 2:
+            axes = tuple(range(rank - 1))
+            small |= {"format": "gcxs", "fill_value": stream.dtype.type(0), "compressed_axes": axes}
+    for name, value in small.items():
+        array = np.array(value)
+        members.append(member(name, array.shape, array.dtype, [array.tobytes()]))
+    return zipped(members, compress)

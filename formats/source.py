@@ -1,0 +1,82 @@
+"""An input file or pipe, decompressed, for reading once in order or at random."""
+
+import contextlib
+import fcntl
+import io
+import mmap
+import os
+import stat
+from functools import cached_property
+from typing import Any, BinaryIO
+
+from spcli.formats import compression
+from spcli.kernels.cpu.device import cpu
+
+HEAD = 1 << 16  # bytes from which the format is recognised
+PIPE_BUFFER = 1 << 20
+
+
+def widen_pipe(descriptor: int) -> None:
+    """A larger buffer means fewer switches between the two processes."""
+    with contextlib.suppress(OSError, AttributeError):  # no pipe, or not Linux
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_BUFFER)
+
+
+class _Replay(io.RawIOBase):
+    """Bytes that were already taken from a stream, and then the rest of it."""
+
+    def __init__(self, head: bytes, rest: Any) -> None:
+        self.head, self.rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self.head.readinto(buffer) or int(self.rest.readinto(buffer))
+
+
+class Source:
+    def __init__(self, file: BinaryIO, name: str, size: int = 0) -> None:
+        """`size` is given for a regular file that is open at its start."""
+        self.name, self.size, self.compression = name, size, ""
+        self.head, self._file = file.read(HEAD), file
+        if kind := compression.recognise(self.head):
+            self._file = compression.codec(kind).open(self.stream(), "rb")
+            self.head, self.size, self.compression = self._file.read(HEAD), 0, kind
+
+    @classmethod
+    def of_file(cls, file: BinaryIO, name: str) -> "Source":
+        status = os.fstat(file.fileno())
+        widen_pipe(file.fileno())
+        whole = stat.S_ISREG(status.st_mode) and file.tell() == 0
+        return cls(file, name, status.st_size if whole else 0)
+
+    def stream(self) -> BinaryIO:
+        """The content from its start. Unless it is a regular file, this works only once."""
+        if self.size:
+            self._file.seek(0)
+            return self._file
+        return io.BufferedReader(_Replay(self.head, self._file), HEAD)
+
+    @cached_property
+    def file(self) -> Any:
+        """The content, seekable. A pipe is copied into memory, or if large to a temporary file."""
+        if self.size:
+            return self._file
+        copy: Any = io.BytesIO()
+        stream, limit = self.stream(), min(cpu.free_memory() // 8, 1 << 32)
+        while chunk := stream.read(PIPE_BUFFER):
+            if isinstance(copy, io.BytesIO) and copy.tell() > limit:
+                import tempfile
+
+                chunk, copy = copy.getvalue() + chunk, tempfile.TemporaryFile()  # noqa: SIM115
+            copy.write(chunk)
+        copy.flush()
+        return copy
+
+    @cached_property
+    def buffer(self) -> memoryview:
+        """The content, mapped where it is in a file."""
+        if isinstance(self.file, io.BytesIO):
+            return self.file.getbuffer()
+        return memoryview(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -1,0 +1,168 @@
+"""Lines of 1-based indices and values -> arrays, or a refusal that names the line and the cause."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from spcli.formats.text.lines import Lines, Slab
+from spcli.formats.text.numbers import field_value, is_whole, nearest, quoted, whole_field
+from spcli.formats.text.parse_kernels import parse_lines
+from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.dtypes import FLOAT64, INT64, is_integral
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+from spcli.kernels.tensor import DType, Shape, index_dtype
+
+GROWTH = 4  # of the arrays, when the file's size does not tell how long they will be
+
+# Given some entries' coordinates and values: which are wrong, and why.
+Check = Callable[[Array, Array], tuple[Array, str]]
+
+
+class Fields(NamedTuple):
+    """What each line holds."""
+
+    sizes: Shape  # an index for each
+    dtype: DType
+    has_values: bool = True  # if not, every value is 1
+    count: int | None = None  # of lines, where a header declares it
+    may_be_real: bool = False  # a fraction turns integers into float64
+    check: Check | None = None
+
+    @property
+    def width(self) -> int:
+        return self.has_values * (1 + (self.dtype.kind == "c"))
+
+
+def _index_fault(word: str, axis: int, sizes: Shape) -> str | None:
+    name = ("the row", "the column")[axis] if len(sizes) == 2 else "the index"
+    try:
+        index = whole_field(word, name)
+    except Refusal as refusal:
+        return str(refusal)
+    if index == 0:
+        return "index 0, but indices in this format start at 1"
+    return f"{name} {index} is past the size {sizes[axis]}" if index > sizes[axis] else None
+
+
+def _fault(words: list[str], fields: Fields) -> str:
+    """Why the parser refused a line."""
+    rank, expected = len(fields.sizes), len(fields.sizes) + fields.width
+    for word in words:
+        if field_value(word) is None:
+            comma = "; write decimals with a point, and separate fields by blanks" * ("," in word)
+            return f"{quoted(word)} is not a number{comma}"
+    if len(words) != expected:
+        hint = "an extra column" if len(words) > expected else "is the file cut off?"
+        return f"{len(words)} columns, where {expected} are expected ({hint})"
+    for axis, word in enumerate(words[:rank]):
+        if fault := _index_fault(word, axis, fields.sizes):
+            return fault
+    return f"the value {quoted(words[-1])} does not fit {fields.dtype}"
+
+
+class _Arrays:
+    """The entries so far. Room is made only for lines that are there."""
+
+    def __init__(self, fields: Fields, likely: int) -> None:
+        self.fields, self.used = fields, 0
+        dtype = fields.dtype
+        self.dtype = INT64 if is_integral(dtype) and value_kind(dtype) != UNSIGNED else dtype
+        self.coords = np.empty((len(fields.sizes), 0), index_dtype(max(fields.sizes, default=0)))
+        self.values = np.empty(0, self.dtype)
+        self.likely = likely
+
+    def make_room(self, more: int) -> None:
+        if self.used + more <= self.coords.shape[1]:
+            return
+        needed = self.used + more
+        each = len(self.coords) * self.coords.itemsize + self.values.itemsize
+        cpu.require(needed * each, f"reading {needed:,} entries")
+        # Pages that are never touched cost nothing.
+        size = max(needed, min(self.likely, cpu.free_memory() // each), GROWTH * self.used)
+        size = min(size, self.fields.count or size)
+        coords = np.empty((len(self.coords), size), self.coords.dtype)
+        values = np.empty(size * self.fields.has_values, self.dtype)
+        coords[:, : self.used] = self.coords[:, : self.used]
+        values[: self.used] = self.values[: self.used]
+        self.coords, self.values = coords, values
+
+    def parse(self, slab: Slab) -> None:
+        self.make_room(slab.entries)
+        fields, first, kind = self.fields, self.used, value_kind(self.dtype)
+        bits = self.values.view(np.uint32 if kind == SINGLE else np.uint64)
+        bad_entries, undecided = np.full(slab.pieces, -1), np.zeros(1, np.int64)
+        cpu.launch(
+            parse_lines, slab.pieces, slab.text, slab.cuts, slab.offsets + first,
+            len(fields.sizes), np.array(fields.sizes, np.uint64),
+            fields.width, kind, power_table(round_up=False),
+            self.coords.shape[1], self.coords, bits, bad_entries, undecided, step=1,
+        )  # fmt: skip
+        if bad_entries.max() >= 0:
+            return self.recover(slab, int(bad_entries[bad_entries >= 0][0]) - first)
+        if undecided[0]:
+            own = bits[first * fields.width : (first + slab.entries) * fields.width]
+            floats = own.view(f"f{own.itemsize}")
+            for at in np.flatnonzero(~own == 0).tolist():
+                word = slab.words(at // fields.width)[len(fields.sizes) + at % fields.width]
+                floats[at] = nearest(word, floats.dtype)
+        self.check(slab, slice(first, first + slab.entries))
+        self.used += slab.entries
+
+    def recover(self, slab: Slab, entry: int) -> None:
+        words = slab.words(entry)
+        value = field_value(words[-1])
+        if not self.fields.may_be_real or value is None or is_whole(value):
+            raise slab.refusal(entry, _fault(words, self.fields))
+        self.fields = self.fields._replace(dtype=FLOAT64, may_be_real=False)
+        integers, self.dtype = self.values, FLOAT64
+        self.values = np.empty(integers.size, FLOAT64)
+        self.values[: self.used] = integers[: self.used]
+        self.parse(slab)
+
+    def check(self, slab: Slab, new: slice) -> None:
+        fields, values = self.fields, self.values[new]
+        faults = [fields.check(self.coords[:, new], values)] if fields.check else []
+        if fields.dtype != self.dtype:
+            faults.append(
+                (values.astype(fields.dtype) != values, f"the value is no {fields.dtype}")
+            )
+        for wrong, cause in faults:
+            if wrong.any():
+                raise slab.refusal(int(wrong.argmax()), cause)
+
+    def finished(self) -> tuple[tuple[Array, ...], Array]:
+        values = self.values[: self.used].astype(self.fields.dtype, copy=False)
+        ones = not self.fields.has_values
+        return tuple(self.coords[:, : self.used]), np.ones(
+            self.used, values.dtype
+        ) if ones else values
+
+
+def read_batches(
+    lines: Lines, fields: Fields, text_size: int, batch: int | None = None
+) -> Iterator[tuple[tuple[Array, ...], Array]]:
+    """Coordinates and values in the file's order: all at once, or about `batch` at a time.
+
+    `text_size` is the file's size, or 0 if unknown. Integers may turn to floats between batches.
+    """
+    shortest_line = 2 * (len(fields.sizes) + fields.width)
+    likely = text_size // shortest_line + 1
+    arrays, total = _Arrays(fields, min(likely, 2 * batch) if batch else likely), 0
+    for slab in lines.slabs():
+        if fields.count is not None and total + slab.entries > fields.count:
+            cause = f"more entries than the {fields.count:,} that the header declares"
+            raise slab.refusal(fields.count - total, cause)
+        if batch and arrays.used >= batch:
+            yield arrays.finished()
+            arrays = _Arrays(arrays.fields, arrays.likely)
+        arrays.parse(slab)
+        total += slab.entries
+    if total < (fields.count or 0):
+        raise Refusal(
+            f"it ends after {total:,} of the {fields.count:,} entries that its header declares: "
+            "it is cut off, or the count is wrong"
+        )
+    yield arrays.finished()

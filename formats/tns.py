@@ -1,0 +1,75 @@
+"""FROSTT: lines of 1-based indices and a value, with no header. And the bare number of a pipeline."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from spcli.formats.source import Source
+from spcli.formats.stored import Contents, Lazy, Stored
+from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.text.lines import Lines, words_of
+from spcli.formats.text.numbers import show_number, typed_number, whole_field
+from spcli.kernels.canonical import canonical
+from spcli.kernels.dtypes import DTYPE_NAMES
+from spcli.kernels.errors import Refusal
+from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import INDEX_LIMIT, Coo, Number, Shape, Tensor, check_shape
+
+# Without this comment, each axis is as long as its largest index, and values are float64.
+COMMENT = re.compile(rf"# spcli shape=([0-9,]+) dtype=({'|'.join(DTYPE_NAMES)}) entries=([0-9]+)")
+
+
+class Frostt(Stored):
+    def __init__(self, source: Source) -> None:
+        self.lines, self.source = Lines(source.stream()), source
+        self.shape: Shape | None = None
+        for line in self.lines:
+            try:
+                if self.read_header(line):
+                    break
+            except Refusal as refusal:
+                raise self.lines.refusal(refusal) from None
+        else:
+            raise Refusal("it is empty but for comments")
+        self.layout = "csr" if len(self.fields.sizes) == 2 else "coo"
+
+    def read_header(self, line: str) -> bool:
+        """Whether this line tells what the entries look like."""
+        if known := COMMENT.fullmatch(line):
+            self.shape = check_shape(tuple(whole_field(x, "the size") for x in known[1].split(",")))
+            count = whole_field(known[3], "the count")
+            self.fields = Fields(self.shape, np.dtype(known[2]), count=count)
+            return True
+        if not (words := words_of(line)):
+            return False
+        if len(words) < 2:
+            raise Refusal("an entry needs at least one index and a value")
+        self.fields = Fields(check_shape((INDEX_LIMIT - 1,) * (len(words) - 1)), np.dtype(float))
+        self.lines.put_back(line)
+        return True
+
+    def load(self) -> Tensor:
+        ((coords, values),) = read_batches(self.lines, self.fields, self.source.size)
+        shape = self.shape or tuple(int(indices.max()) + 1 for indices in coords)
+        first = (*(indices[0] + 1 for indices in coords), values[0]) if values.size else ()
+        if not self.shape and ".tns" not in self.source.name and first == (*shape, values.size - 1):
+            raise Refusal("its first line looks like Matrix Market sizes, but it has no banner")
+        return canonical(Coo(shape, coords, values))
+
+
+def contents(source: Source) -> Contents:
+    if (number := typed_number(source.head.decode("utf-8-sig", "replace").strip())) is not None:
+        return Contents.single(Lazy("dense", lambda: Number(number)))
+    return Contents.single(Frostt(source))
+
+
+def chunks(stream: Stream) -> Iterator[bytes | memoryview]:
+    if not stream.shape:
+        yield from (f"{show_number(block.values[()])}\n".encode() for block in stream.blocks)
+        return
+    from spcli.formats.text.printer import lines_of
+
+    shape = ",".join(map(str, stream.shape))
+    yield f"# spcli shape={shape} dtype={stream.dtype} entries={stream.nnz}\n".encode()
+    yield from lines_of(stream)

@@ -1,0 +1,199 @@
+"""Where a result goes, and in which format."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from typing import Any, BinaryIO
+
+from spcli.formats import atomic, compression
+from spcli.formats.reading import binary_format, blamed, listing, open_source
+from spcli.formats.source import Source, widen_pipe
+from spcli.formats.spool import Spool, replay
+from spcli.kernels.errors import Refusal
+from spcli.kernels.stream import Stream
+
+SUFFIXES = {
+    "mtx": "mtx", "mm": "mtx", "ttx": "mtx", "tns": "tns", "npy": "npy", "npz": "npz",
+    "h5": "h5", "hdf5": "h5", "hdf": "h5", "h5ad": "h5ad",
+}
+# The layouts that each format can hold. A result in another is converted to the first.
+LAYOUTS = {
+    "mtx": ("coo", "csr", "csc", "dense"),
+    "npz": ("coo", "csr", "csc", "dense"),
+    "h5": ("coo", "csr", "csc", "dense"),
+    "h5ad": ("csr", "csc", "dense"),
+    "npy": ("dense",),
+    "tns": ("coo", "csr", "csc"),
+}
+TEXT_FORMATS, HDF5_FORMATS, CONTAINERS = ("mtx", "tns"), ("h5", "h5ad"), ("npz", "h5", "mat", "tar")
+
+
+def _suffixes(path: str) -> tuple[str | None, str | None]:
+    """The format and the compression that a path's name gives."""
+    _, *suffixes = os.path.basename(path).lower().split(".")
+    codec = suffixes.pop() if suffixes and suffixes[-1] in compression.CODECS else None
+    return SUFFIXES.get(suffixes[-1]) if suffixes else None, codec
+
+
+def _split_member(word: str) -> tuple[str, str]:
+    """The path need not exist yet, so a known suffix marks its end too."""
+    if not os.path.lexists(word):
+        for colon in re.finditer(":", word):
+            path, member = word[: colon.start()], word[colon.end() :]
+            if os.path.isfile(path) or (_suffixes(path)[0] and not os.path.isdir(path)):
+                return path, "/".join(x for x in member.split("/") if x not in ("", "."))
+    return word, ""
+
+
+class OutputPath:
+    """Standard output, a device, or a file that is replaced only when its successor is whole."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, "standard output" if path == "-" else path
+        named = re.fullmatch(r"/dev/(?:fd/([0-9]+)|stdout|stderr)|/proc/self/fd/([0-9]+)|-", path)
+        self.descriptor = (
+            int(named[1] or named[2] or 1 + (path == "/dev/stderr")) if named else None
+        )
+        self.target = os.path.realpath(path)
+        with blamed(self.name, "write"):
+            try:
+                self.mode = os.stat(
+                    self.path if self.descriptor is None else self.descriptor
+                ).st_mode
+            except FileNotFoundError:
+                self.mode = 0
+            self.is_file = self.descriptor is None and (not self.mode or stat.S_ISREG(self.mode))
+            if stat.S_ISDIR(self.mode) or path.endswith("/"):
+                raise OSError(errno.EISDIR, path)
+            if self.mode and self.descriptor is None and not os.access(path, os.W_OK):
+                raise OSError(errno.EACCES, path)
+            if self.is_file:
+                with atomic.draft_beside(self.target):
+                    pass
+
+    @property
+    def is_pipe(self) -> bool:
+        return stat.S_ISFIFO(self.mode) or stat.S_ISSOCK(self.mode)
+
+    def open(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        if self.is_file:
+            return atomic.replacing(self.target)
+        if self.descriptor is None:
+            return open(self.path, "wb")
+        sys.stdout.flush()
+        widen_pipe(self.descriptor)
+        return open(self.descriptor, "wb", closefd=False)
+
+    def write_chunks(self, chunks: Iterable[Any]) -> None:
+        with blamed(self.name, "write"), self.open() as file:
+            for chunk in chunks:
+                file.write(chunk)
+
+
+class Destination(OutputPath):
+    """A place for a tensor. All that can be refused before the work is refused on construction."""
+
+    def __init__(self, word: str, to: str | None, compress: bool = False, force: bool = False):
+        path, self.member = _split_member(word)
+        super().__init__(path)
+        self.compress = compress
+        named, self.codec = _suffixes(path)
+        self.format = named or to  # None for standard output, until the operands tell
+        with blamed(self.name, "write"):
+            if named and to and to != named.removesuffix("ad"):
+                raise Refusal(f"its suffix contradicts --to {to}")
+            if self.is_file and not self.format:
+                raise Refusal("its suffix names no format: use .mtx, .npz, .h5, .npy, .tns or --to")
+            if self.member and (self.format not in HDF5_FORMATS or self.codec or not self.is_file):
+                raise Refusal("only a plain HDF5 file can be given a member")
+            if self.is_file and self.mode and os.path.getsize(path):
+                self._check_existing(force)
+            if self.member and self.format == "h5ad":
+                import_module("spcli.formats.hdf5.anndata").tables_for(self.member)
+        if self.format:
+            self.settle(self.format)
+        Spool.folder = os.path.dirname(self.target) if self.is_file else None
+
+    def _check_existing(self, force: bool) -> None:
+        if self.member:
+            from spcli.formats.hdf5.container import check_existing
+
+            if check_existing(self.path, self.member, force):
+                self.format = "h5ad"
+            return
+        if force or not os.access(self.path, os.R_OK):
+            return
+        with open(self.path, "rb") as file:
+            try:
+                source = Source.of_file(file, self.path)
+            except Exception:  # not even its compression is sound
+                return
+            if binary_format(source.head) not in CONTAINERS:
+                return
+            try:
+                contents = open_source(source).contents
+                others = [name for name in contents.names if name != contents.implied]
+                others += contents.extras()
+            except Exception as error:
+                raise Refusal(
+                    f"cannot tell what it holds ({error}); --force replaces it"
+                ) from error
+        if others:
+            member = "name a member as PATH:MEMBER, or " * (self.format in HDF5_FORMATS)
+            raise Refusal(f"replacing it would lose {listing(others)}; {member}use --force")
+
+    def settle(self, default: str) -> None:
+        """Fix the format, where neither a suffix nor --to has."""
+        self.format = self.format or default
+        if self.compress and self.format not in ("npz", *HDF5_FORMATS):
+            raise Refusal(f"--compress is for npz and h5; for {self.format}, end the path in .gz")
+
+    def layout_for(self, natural: str, asked: str | None) -> str:
+        layouts = LAYOUTS[str(self.format)]
+        if asked and asked not in layouts:
+            raise Refusal(f"{self.name}: {self.format} cannot hold the layout {asked}")
+        return asked or (natural if natural in layouts else layouts[0])
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Two commands that add members to one file take turns, so that both members stay."""
+        folder = os.open(os.path.dirname(self.target), os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
+
+    def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
+        from spcli.formats.hdf5.container import write
+
+        if self.member and os.path.exists(self.target):
+            for chunk in replay(open(self.target, "rb")):  # noqa: SIM115
+                file.write(chunk)
+        write(stream, file, self.format == "h5ad", self.member, self.compress)
+
+    def _chunks(self, stream: Stream) -> Iterable[Any]:
+        if self.format in HDF5_FORMATS:  # HDF5 needs to seek
+            self._write_hdf5(stream, spool := Spool.open())
+            return replay(spool)
+        chunks = import_module(f"spcli.formats.{self.format}").chunks
+        return chunks(stream, True) if self.compress else chunks(stream)  # type: ignore[no-any-return]
+
+    def write(self, stream: Stream) -> None:
+        with blamed(self.name, "write"):
+            if self.format in HDF5_FORMATS and self.is_file and not self.codec:
+                with (
+                    self._alone() if self.member else contextlib.nullcontext(),
+                    self.open() as file,
+                ):
+                    self._write_hdf5(stream, file)
+                return
+            chunks = self._chunks(stream)
+        self.write_chunks(compression.compressed(chunks, self.codec) if self.codec else chunks)
