@@ -1,0 +1,3 @@
+"""Sparse tensor operations from the command line."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,81 @@
+"""`spcli diff`"""
+
+from typing import Any
+
+import click
+
+from spcli.arguments import JSON, NOT_NEGATIVE, PATH, THREADS, Command, flag, option
+from spcli.formats.text.numbers import show_number
+from spcli.kernels.compare import KINDS, Finding, compare
+from spcli.kernels.errors import show_shape
+from spcli.operands import Operand, read_operands
+from spcli.text import answer, as_json, printable
+
+WORST_LISTED = 5
+MEANINGS = {"missing": "only in {0}", "extra": "only in {1}", "differing": "in both"}
+
+
+def _tables(a: Operand, b: Operand, faults: list[str], findings: dict[str, Finding]) -> str:
+    from spcli.tables import render, table
+
+    parts: list[Any] = list(faults)
+    for kind, (entries, worst) in findings.items():
+        title = f"{entries:,} {kind} ({MEANINGS[kind].format(a.name, b.name)})"
+        rows = [
+            (
+                str(list(at)),
+                *("absent" if x is None else show_number(x) for x in values),
+                f"{error:.3g}",
+            )
+            for at, *values, error in worst
+        ]
+        parts.append(
+            table(["position", f">{a.name}", f">{b.name}", ">error"], rows, title)
+            if rows
+            else title
+        )
+    return render(*parts)
+
+
+@click.command(
+    "diff",
+    cls=Command,
+    params=[
+        click.Argument(["words"], nargs=2, type=PATH, metavar="A B"),
+        option("--rtol", type=NOT_NEGATIVE, default=0.0, metavar="X", help="Relative tolerance."),
+        option("--atol", type=NOT_NEGATIVE, default=0.0, metavar="X", help="Absolute tolerance."),
+        flag("--strict", help="Compare dtypes and stored patterns too."),
+        flag("-q", "--quiet", help="Answer with the status alone."),
+        *(JSON, THREADS),
+    ],
+    example="spcli matmul a.mtx a.mtx | spcli diff - mine.mtx --rtol 1e-10",
+)
+def command(
+    words: tuple[str, str], rtol: float, atol: float, strict: bool, json: bool, quiet: bool
+) -> int:
+    """Compare two tensors, whatever their order, layout and format.
+
+    Values agree if |a - b| <= atol + rtol |b|. NaN equals NaN, and a stored zero equals an absent
+    entry. Missing entries are those that only A has, and extra ones those that only B has.
+    Positions count from 0. The status is 1 if the tensors differ.
+    """
+    a, b = map(read_operands(words).__getitem__, words)
+    x, y = a.tensor, b.tensor
+    faults, findings = [], {}
+    if strict and x.dtype != y.dtype:
+        faults.append(f"the dtypes differ: {x.dtype} and {y.dtype}")
+    if x.shape != y.shape:
+        faults.append(f"the shapes differ: {show_shape(x.shape)} and {show_shape(y.shape)}")
+    else:
+        findings = compare(x, y, rtol, atol, strict, WORST_LISTED)
+    equal = not faults and not any(finding.entries for finding in findings.values())
+
+    if json:
+        counts = {kind: findings[kind].entries if findings else None for kind in KINDS}
+        worst = {kind: [entry._asdict() for entry in own.worst] for kind, own in findings.items()}
+        facts = {"a": a.facts(), "b": b.facts()}
+        answer(as_json({"equal": equal, **counts, "faults": faults, "worst": worst, **facts}))
+    elif not quiet:
+        same = f"{a.name} and {b.name} are equal{' within the tolerance' * bool(rtol or atol)}"
+        answer(f"{printable(same)}\n" if equal else _tables(a, b, faults, findings))
+    return int(not equal)

@@ -1,0 +1,100 @@
+"""`spcli info`"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import numpy as np
+
+from spcli.arguments import JSON, PATH, QUIET, THREADS, Command
+from spcli.formats.reading import READERS, Opened, blamed, open_path, split_member
+from spcli.formats.text.numbers import show_number
+from spcli.kernels import statistics
+from spcli.kernels.errors import Refusal, show_bytes, show_shape
+from spcli.kernels.layout import to_sparse
+from spcli.kernels.tensor import Tensor
+from spcli.operands import Found, display_name
+from spcli.text import answer, as_json, show_tensor
+
+
+def _figures(tensor: Tensor) -> dict[str, Any]:
+    """A dense tensor's rows, symmetry and bandwidth are those of its non-zeros."""
+    sparse = to_sparse(tensor)
+    return {
+        "stored_zeros": tensor.nnz - int(np.count_nonzero(tensor.values)),
+        "density": sparse.nnz / tensor.cells if tensor.cells else 0.0,
+        **statistics.value_range(tensor),
+        "row_lengths": statistics.row_figures(sparse),
+        "symmetry": statistics.symmetry(sparse),
+        "bandwidth": statistics.bandwidth(sparse),
+        "memory_bytes": tensor.nbytes,
+    }
+
+
+def _summary(opened: Opened, name: str) -> str:
+    try:
+        with blamed(name):
+            return show_tensor(Found(name, opened.format, opened.stored(name)).load().facts())
+    except Refusal as refusal:
+        return str(refusal)
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    details = ", ".join(filter(None, (facts.get("kind"), facts["compression"])))
+    yield "format", READERS[facts["format"]][1] + (f" ({details})" if details else "")
+    if "shape" in facts:
+        yield from [("member", facts["member"])] * bool(facts["member"])
+        yield from (("shape", show_shape(facts["shape"])), ("dtype", facts["dtype"]))
+        yield "layout", facts["layout"]
+        yield from (
+            ("entries", f"{facts['nnz']:,}"),
+            ("stored zeros", f"{facts['stored_zeros']:,}"),
+        )
+        yield "density", f"{100 * facts['density']:.3g}%"
+        if facts["min"] is not None:
+            span = f"{show_number(facts['min'])} to {show_number(facts['max'])}"
+            yield "magnitudes" if "complex" in facts["dtype"] else "values", span
+        yield from [("NaN", f"{facts['nan']:,}")] * bool(facts["nan"])
+        if rows := facts["row_lengths"]:
+            yield "row lengths", ", ".join(f"{key} {round(own, 1):,}" for key, own in rows.items())
+        yield from [("symmetry", facts["symmetry"])] * bool(facts["symmetry"])
+        if band := facts["bandwidth"]:
+            yield "bandwidth", f"{band['lower']:,} below, {band['upper']:,} above"
+        yield "memory", show_bytes(facts["memory_bytes"])
+    for number, name in enumerate(facts["members"]):
+        yield "" if number else "members", f"{name or '/'}  {facts['summaries'].get(name, '')}"
+
+
+@click.command(
+    "info",
+    cls=Command,
+    params=[click.Argument(["word"], default="-", type=PATH, metavar="[A]"), JSON, THREADS, QUIET],
+    example="spcli info cells.h5ad:layers/counts",
+)
+def command(word: str, json: bool, quiet: bool) -> None:
+    """Describe a tensor, and list the members of its file."""
+    path, member = split_member(word)
+    with blamed(display_name(path)):
+        opened = open_path(path)
+        names, member = opened.contents.names, member or opened.contents.implied  # type: ignore[assignment]
+        stored = None if member is None and names else opened.stored(member or "")
+    facts: dict[str, Any] = {"name": display_name(word), "format": opened.format}
+    facts |= {"compression": opened.source.compression, "members": [] if names == [""] else names}
+    facts["summaries"] = {} if stored else {name: _summary(opened, name) for name in names}
+    if stored:
+        operand = Found(facts["name"], opened.format, stored).load()
+        facts |= {
+            "kind": stored.kind,
+            "member": member,
+            **operand.facts(),
+            **_figures(operand.tensor),
+        }
+    if json:
+        return answer(as_json(facts))
+    from spcli.tables import render, table
+
+    answer(
+        render(
+            table(["", ""], [((key, "dim"), text) for key, text in _lines(facts)], facts["name"])
+        )
+    )

@@ -1,0 +1,96 @@
+"""`spcli spy`"""
+
+import io
+import math
+import shutil
+
+import click
+import numpy as np
+
+from spcli.arguments import PATH, QUIET, THREADS, Command, option
+from spcli.formats.writing import OutputPath
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
+from spcli.kernels.statistics import pixel_counts
+from spcli.kernels.tensor import Tensor
+from spcli.operands import read_operands
+from spcli.text import answer, printable, show_tensor
+
+BRAILLE = 0x2800
+DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # the bits of a character's 4 x 2 dots
+PICTURE_SIZE = 1024
+MOST_OBLONG = 8  # a narrower picture would show nothing
+SHADES = np.array([(158, 202, 225), (49, 130, 189), (8, 29, 88)])  # from few entries to most
+
+
+def _counts(tensor: Tensor, most_high: int, most_wide: int, most_zoom: int) -> Array:
+    """Entries per pixel, in the tensor's proportions. A small tensor has whole pixels per cell."""
+    rows, columns = max(1, math.prod(tensor.shape[:-1])), max(1, math.prod(tensor.shape[-1:]))
+    if zoom := min(most_high // rows, most_wide // columns, most_zoom):
+        return pixel_counts(tensor, rows, columns).repeat(zoom, 0).repeat(zoom, 1)
+    scale = min(most_high / rows, most_wide / columns)
+    height, width = (
+        max(round(size * scale), most // MOST_OBLONG, 1)
+        for size, most in ((rows, most_high), (columns, most_wide))
+    )
+    counts = pixel_counts(tensor, min(height, rows), min(width, columns))
+    return counts.repeat(max(1, height // rows), 0).repeat(max(1, width // columns), 1)
+
+
+def _drawing(counts: Array) -> str:
+    dots = np.pad(counts > 0, ((0, -counts.shape[0] % 4), (0, -counts.shape[1] % 2)))
+    blocks = dots.reshape(len(dots) // 4, 4, -1, 2)
+    codes = BRAILLE + (blocks * DOTS[:, None, :]).sum(axis=(1, 3))
+    edge = "─" * codes.shape[1]
+    return "".join(
+        [f"┌{edge}┐\n", *(f"│{''.join(map(chr, row))}│\n" for row in codes), f"└{edge}┘\n"]
+    )
+
+
+def _png(counts: Array) -> bytes:
+    """White where there is no entry; otherwise darker with the logarithm of their number."""
+    from PIL import Image
+
+    most = int(counts.max())
+    levels = np.log(np.maximum(counts, 1)) / math.log(most) if most > 1 else np.ones(counts.shape)
+    indices = np.where(counts > 0, 1 + np.round(254 * levels), 0).astype(np.uint8)
+    ramp = [np.interp(np.linspace(0, 1, 255), (0, 0.5, 1), channel) for channel in SHADES.T]
+    picture = Image.fromarray(indices)
+    picture.putpalette(bytes([255] * 3) + np.array(ramp, np.uint8).T.tobytes())
+    picture.save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
+
+
+@click.command(
+    "spy",
+    cls=Command,
+    params=[
+        click.Argument(["word"], default="-", type=PATH, metavar="[A]"),
+        option("-o", "--output", type=PATH, metavar="FILE.png", help="Write a density picture."),
+        option(
+            "--size",
+            type=click.IntRange(2, 8192),
+            metavar="N",
+            help="Pixels or dots a side, at most.",
+        ),
+        *(THREADS, QUIET),
+    ],
+    example="spcli spy a.mtx -o a.png",
+)
+def command(word: str, output: str | None, size: int | None, quiet: bool) -> None:
+    """Draw where the stored entries are.
+
+    With more than two axes, the rows run over all but the last. A dense tensor shows its
+    non-zeros.
+    """
+    out = OutputPath(output) if output else None
+    if out and out.is_file and not out.path.lower().endswith(".png"):
+        raise Refusal(f"{out.name}: spy writes PNG, so the path must end in .png")
+    operand = read_operands([word])[word]
+    if out:
+        size = size or PICTURE_SIZE
+        return out.write_chunks([_png(_counts(operand.tensor, size, size, size))])
+    columns, lines = shutil.get_terminal_size()
+    high, wide = (size, size) if size else (4 * max(lines - 4, 4), 2 * max(columns - 2, 8))
+    title = printable(f"{operand.name}: {show_tensor(operand.facts())}")
+    answer(f"{title}\n{_drawing(_counts(operand.tensor, high, wide, 4))}")
