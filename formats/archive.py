@@ -89,7 +89,7 @@ class _Chunks(io.RawIOBase):
 def zipped(members: Iterable[tuple[str, Iterable[Any]]], compress: bool) -> Iterator[Any]:
     """The chunks of an archive whose plain members are aligned, so that they can be mapped."""
     out = _Chunks()
-    with zipfile.ZipFile(out, "w") as archive:  # type: ignore[call-overload]
+    with zipfile.ZipFile(out, "w") as archive:
         for name, chunks in members:
             entry = zipfile.ZipInfo(f"{name}.npy")
             entry.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED

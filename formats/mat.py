@@ -1,66 +1,156 @@
-"""MATLAB workspaces of versions 5 to 7, through SciPy. A struct's field is NAME/FIELD."""
+"""MATLAB workspaces of versions 5 to 7: nested elements, each a type, a size and bytes.
 
+A struct's field is the member NAME/FIELD. SciPy's reader is not used, since a damaged type code
+crashes the process that calls it.
+"""
+
+import math
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import scipy.io
-import scipy.sparse
+from isal import isal_zlib
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Lazy, Stored, checked_values, in_order
+from spcli.formats.stored import Contents, Stored, checked_sizes, checked_values, in_order
 from spcli.kernels.canonical import checked_csr
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import Dense, Tensor
 
-NOT_NUMERIC = ("cell", "struct", "char", "object", "function", "opaque", "unknown")
+HEADER_BYTES, TAG_BYTES = 128, 8
+VARIABLE_HEAD = 1024  # bytes that hold any variable's flags, shape and name
+BYTES, DOUBLES, MATRIX, COMPRESSED = 2, 9, 14, 15
+ELEMENT_TYPES = {
+    1: "i1",
+    2: "u1",
+    3: "i2",
+    4: "u2",
+    5: "i4",
+    6: "u4",
+    7: "f4",
+    9: "f8",
+    12: "i8",
+    13: "u8",
+}
+STRUCT, SPARSE, OPAQUE = 2, 5, 17
+NUMERIC_CLASSES = dict(
+    enumerate(("f8", "f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), SPARSE)
+)
+IS_LOGICAL, IS_COMPLEX = 0x200, 0x800
 SUITESPARSE_MATRIX = "Problem/A"
 
 
-def _load(source: Source, name: str, as_declared: bool = False) -> Any:
-    variable, *fields = name.split("/")
-    source.file.seek(0)
-    options = {"variable_names": [variable], "mat_dtype": as_declared, "spmatrix": False}
-    value = scipy.io.loadmat(source.file, **options)[variable]
-    for field in fields:
-        value = value[field].item()
-    return value
+class Element(NamedTuple):
+    type: int
+    content: memoryview
+    endian: str
+
+    def parts(self, whole: bool = True) -> Iterator["Element"]:
+        content, at = self.content, 0
+        while at + TAG_BYTES <= len(content):
+            kind, size = struct.unpack_from(f"{self.endian}II", content, at)
+            start, step = at + TAG_BYTES, size + -size % TAG_BYTES * (kind != COMPRESSED)
+            if kind >> 16:  # a small element keeps its size and its bytes within the tag
+                kind, size, start, step = kind & 0xFFFF, min(kind >> 16, 4), at + 4, 0
+            if whole and start + size > len(content):
+                raise Refusal("it is cut off or damaged: an element runs past its end")
+            yield Element(kind, content[start : start + size], self.endian)
+            at += TAG_BYTES + step
+
+    def numbers(self) -> Array:
+        if self.type not in ELEMENT_TYPES:
+            raise Refusal(f"it is damaged: {self.type} is no type of number")
+        return np.frombuffer(self.content, self.endian + ELEMENT_TYPES[self.type])
+
+    def inflated(self, whole: bool) -> "Element":
+        """The matrix inside, or only its head."""
+        if self.type != COMPRESSED:
+            return self
+        inner = isal_zlib.decompressobj().decompress(
+            self.content[: 2 * VARIABLE_HEAD], VARIABLE_HEAD
+        )
+        if whole:
+            size = TAG_BYTES + struct.unpack_from(f"{self.endian}II", inner)[1]
+            cpu.require(size, "a variable")
+            inner = (inflater := isal_zlib.decompressobj()).decompress(self.content, size + 1)
+            if not inflater.eof:
+                raise Refusal("it is cut off or damaged: a variable does not end where it should")
+        return _next(self._replace(content=memoryview(inner)).parts(whole))
 
 
-def _numeric_fields(name: str, value: Any) -> Iterator[str]:
-    if scipy.sparse.issparse(value) or value.dtype.kind in "biufc":
-        yield name
-    elif value.dtype.names and value.size == 1:
-        for field in value.dtype.names:
-            yield from _numeric_fields(f"{name}/{field}", value[field].item())
+def _next(parts: Iterator[Element]) -> Element:
+    if (part := next(parts, None)) is None:
+        raise Refusal("it is damaged: a variable lacks a part")
+    return part
 
 
-def _open(source: Source, name: str, is_logical: bool) -> Stored:
-    value = _load(source, name)
-    if not scipy.sparse.issparse(value):
-        # MATLAB saves whole doubles in small integer types. SciPy's remedy drops imaginary parts.
-        cells = _load(source, name, as_declared=True) if value.dtype.kind != "c" else value
-        return Lazy("dense", lambda: Dense(checked_values(cells)))
+class Variable(Stored):
+    def __init__(self, element: Element) -> None:
+        self.element, head = element, element.inflated(whole=False).parts(whole=False)
+        self.flags = int(_next(head).numbers()[0])
+        self.matlab_class = self.flags & 0xFF
+        self.sizes = _next(head) if self.matlab_class != OPAQUE else element
+        self.name = bytes(_next(head).content).decode(errors="replace")
+        self.layout = "csc" if self.matlab_class == SPARSE else "dense"
 
-    def load() -> Tensor:
-        logical = is_logical or value.dtype.kind == "b"
-        dtype = bool if logical else np.result_type(value.dtype, np.float64)
-        values = checked_values(value.data.astype(dtype, copy=False))
-        columns = checked_csr(value.shape[::-1], value.indptr, value.indices, values)
-        return in_order(columns, value.shape, (1, 0))
+    def body(self) -> Iterator[Element]:
+        return iter(list(self.element.inflated(whole=True).parts())[3:])
 
-    return Lazy("csc", load)
+    def fields(self) -> Iterator[tuple[str, "Variable"]]:
+        if self.matlab_class != STRUCT or set(self.sizes.numbers()) != {1}:
+            return
+        body = self.body()
+        width, names = int(_next(body).numbers()[0]), bytes(_next(body).content)
+        for number, field in enumerate(body):
+            name = names[number * width :][:width].partition(b"\0")[0]
+            if field.content:
+                yield name.decode(errors="replace"), Variable(field)
+
+    def values(self, body: Iterator[Element], count: int) -> Array:
+        """MATLAB saves whole numbers in the smallest type that holds them."""
+        real = _next(body)
+        if self.flags & IS_LOGICAL:
+            if real.type == DOUBLES and len(real.content) < 8 * count:
+                real = real._replace(type=BYTES)  # MATLAB mislabels those of sparse matrices
+            return real.numbers()[:count].astype(np.bool_)
+        values = real.numbers()[:count].astype(NUMERIC_CLASSES[self.matlab_class], copy=False)
+        if self.flags & IS_COMPLEX:
+            values = values.astype(np.result_type(values.dtype, np.complex64))
+            values.imag = _next(body).numbers()[:count].reshape(values.shape)
+        return checked_values(values)
+
+    def load(self) -> Tensor:
+        shape, body = checked_sizes(self.sizes.numbers()), self.body()
+        if self.matlab_class != SPARSE:
+            values = self.values(body, math.prod(shape) + 1)
+            if values.size != math.prod(shape):
+                raise Refusal("lengths disagree: its values do not fill its shape")
+            return Dense(values.reshape(shape, order="F"))
+        rows, indptr = (checked_values(_next(body).numbers()) for _ in range(2))
+        entries = max(0, int(indptr[-1]))  # the arrays may have spare room
+        columns = checked_csr(shape[::-1], indptr, rows[:entries], self.values(body, entries))
+        return in_order(columns, shape, (1, 0))
+
+
+def _with_fields(name: str, variable: Variable) -> Iterator[tuple[str, Variable]]:
+    yield name, variable
+    for field, inner in variable.fields():
+        yield from _with_fields(f"{name}/{field}", inner)
 
 
 def contents(source: Source) -> Contents:
-    source.file.seek(0)
-    classes = {name: kind for name, _, kind in scipy.io.whosmat(source.file)}
-    classes.pop("__function_workspace__", None)
-    names = [name for name, kind in classes.items() if kind not in NOT_NUMERIC]
-    for name in (name for name, kind in classes.items() if kind == "struct"):
-        names += _numeric_fields(name, _load(source, name))
-
-    def open_member(name: str) -> Stored | None:
-        return _open(source, name, classes.get(name) == "logical") if name in names else None
-
-    default = SUITESPARSE_MATRIX if SUITESPARSE_MATRIX in names else None
-    return Contents(names, open_member, default, lambda: (x for x in classes if x not in names))
+    endian = "<" if source.head[HEADER_BYTES - 2 : HEADER_BYTES] == b"IM" else ">"
+    found: dict[str, Variable] = {}
+    for element in Element(MATRIX, source.buffer[HEADER_BYTES:], endian).parts():
+        if element.type not in (MATRIX, COMPRESSED):
+            raise Refusal(f"it is damaged: {element.type} is no type of variable")
+        if (variable := Variable(element)).name:  # a nameless one is MATLAB's own bookkeeping
+            found.update(_with_fields(variable.name, variable))
+    tensors = {name: x for name, x in found.items() if x.matlab_class in NUMERIC_CLASSES}
+    default = SUITESPARSE_MATRIX if SUITESPARSE_MATRIX in tensors else None
+    return Contents(
+        list(tensors), tensors.get, default, lambda: (x for x in found if x not in tensors)
+    )

@@ -18,8 +18,12 @@ from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
 
 FIELDS = {
-    "real": "float64", "double": "float64", "complex": "complex128",
-    "integer": "int64", "unsigned-integer": "uint64", "pattern": "bool",
+    "real": "float64",
+    "double": "float64",
+    "complex": "complex128",
+    "integer": "int64",
+    "unsigned-integer": "uint64",
+    "pattern": "bool",
 }
 BANNER_WORDS = {
     "object": ("matrix", "vector", "tensor"),
@@ -29,8 +33,11 @@ BANNER_WORDS = {
 }
 # LAGraph's comment for the exact type, which overrides the field.
 C_TYPES = {
-    "bool": "bool", "float": "float32", "double": "float64",
-    "float complex": "complex64", "double complex": "complex128",
+    "bool": "bool",
+    "float": "float32",
+    "double": "float64",
+    "float complex": "complex64",
+    "double complex": "complex128",
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 TYPE_COMMENT = "%%GraphBLAS type"
@@ -89,7 +96,7 @@ class MatrixMarket(Stored):
             sizes=self.shape if is_sparse else (),
             dtype=np.dtype(self.c_type or FIELDS[field]),
             has_values=field != "pattern",
-            count=count,
+            declared=count,
             may_be_real=field == "integer" and not self.c_type,
             check=TriangleCheck(self.symmetry)
             if is_sparse and self.symmetry != "general"

@@ -25,6 +25,7 @@ from spcli.formats.stored import (
 from spcli.kernels.canonical import check_indices, check_integers, check_pointers, checked_coo
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.rows import row_lengths
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Shape, Tensor
 
@@ -41,7 +42,7 @@ def _bsr(shape: Shape, indptr: Array, indices: Array, blocks: Array) -> Tensor:
     count, height, width = blocks.shape
     check_pointers(indptr, shape[0] // height, count)
     check_indices(indices, count, shape[1] // width)
-    tops = np.repeat(np.arange(indptr.size - 1), np.diff(indptr.astype(np.int64))) * height
+    tops = np.repeat(np.arange(indptr.size - 1), row_lengths(indptr.astype(np.int64))) * height
     rows = tops[:, None, None] + np.arange(height)[:, None]
     columns = indices.astype(np.int64)[:, None, None] * width + np.arange(width)
     coords = [np.broadcast_to(x, blocks.shape).ravel() for x in (rows, columns)]

@@ -67,7 +67,7 @@ def checked_values(array: Array) -> Array:
         raise Refusal(f"values of type {array.dtype} are not supported")
     if name == "bool":  # a file may hold any byte
         return np.asarray(array.view(np.uint8) != 0)
-    return np.require(array, name, "A" if array.flags.f_contiguous else "AC")
+    return np.require(array, name, ["A"] if array.flags.f_contiguous else ["A", "C"])
 
 
 def checked_sizes(sizes: object) -> Shape:

@@ -1,4 +1,4 @@
-"""FROSTT: lines of 1-based indices and a value, with no header. And the bare number of a pipeline."""
+"""FROSTT: lines of 1-based indices and a value, with no header. Also a bare number."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ class Frostt(Stored):
         if known := COMMENT.fullmatch(line):
             self.shape = check_shape(tuple(whole_field(x, "the size") for x in known[1].split(",")))
             count = whole_field(known[3], "the count")
-            self.fields = Fields(self.shape, np.dtype(known[2]), count=count)
+            self.fields = Fields(self.shape, np.dtype(known[2]), declared=count)
             return True
         if not (words := words_of(line)):
             return False

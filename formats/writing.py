@@ -19,8 +19,16 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream
 
 SUFFIXES = {
-    "mtx": "mtx", "mm": "mtx", "ttx": "mtx", "tns": "tns", "npy": "npy", "npz": "npz",
-    "h5": "h5", "hdf5": "h5", "hdf": "h5", "h5ad": "h5ad",
+    "mtx": "mtx",
+    "mm": "mtx",
+    "ttx": "mtx",
+    "tns": "tns",
+    "npy": "npy",
+    "npz": "npz",
+    "h5": "h5",
+    "hdf5": "h5",
+    "hdf": "h5",
+    "h5ad": "h5ad",
 }
 # The layouts that each format can hold. A result in another is converted to the first.
 LAYOUTS = {

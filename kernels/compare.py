@@ -59,10 +59,8 @@ def compare(
         a, b = to_sparse(a), to_sparse(b)
         pattern = a
         if not same_pattern(a, b):
-            marks = (
-                x.with_values(np.full(x.nnz, side, np.int8)) for x, side in ((a, IN_A), (b, IN_B))
-            )
-            pattern = merge(plus, *marks, union=True)  # type: ignore[call-arg]
+            ours = a.with_values(np.full(a.nnz, IN_A, np.int8))
+            pattern = merge(plus, ours, b.with_values(np.full(b.nnz, IN_B, np.int8)), union=True)
             sides = pattern.values
     x, y = restrict(a, pattern).values.ravel(), restrict(b, pattern).values.ravel()
 

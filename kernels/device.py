@@ -71,7 +71,7 @@ class Device(ABC):
         """A @ B for two stacks of floating-point matrices."""
 
     def scratch(self, size: int, dtype: Any) -> Any:
-        """A kernel argument that gives each thread zeroed space; None where threads are too many."""
+        """A kernel argument that gives each thread zeroed space; None if threads are too many."""
         return None
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:

@@ -75,9 +75,8 @@ def _diagonal(shape: Shape, leading: tuple[Array, ...], count: int) -> Array:
     rows = leading[-1].astype(np.int64)
     if shape[-2] == shape[-1]:
         return rows
-    return np.minimum(rows * (shape[-1] / shape[-2]), np.nextafter(shape[-1] - 1, 0)).astype(
-        np.int64
-    )
+    columns: Array = np.minimum(rows * (shape[-1] / shape[-2]), np.nextafter(shape[-1], 0))
+    return np.minimum(columns.astype(np.int64), shape[-1] - 1)  # type: ignore[no-any-return]
 
 
 def banded(rng: Generator, shape: Shape, entries: int) -> Sparse:
@@ -120,7 +119,7 @@ def _values(rng: Generator, count: int, dtype: DType) -> Array:
             1, 1 if dtype.kind == "b" else LARGEST_INTEGER, count, dtype, endpoint=True
         )
     parts = rng.random(count * (1 + (dtype.kind == "c")), np.finfo(dtype).dtype)
-    return np.subtract(1, parts, out=parts).view(dtype)  # type: ignore[no-any-return]
+    return np.subtract(1, parts, out=parts).view(dtype)
 
 
 KINDS = {"uniform": uniform, "banded": banded, "stencil": stencil, "rmat": rmat}

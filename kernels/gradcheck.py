@@ -28,6 +28,7 @@ STEP = 1e-6
 MOST_BANDS = 12
 LEAST_PROBES = 3
 ROUNDING_MARGIN = 8  # times the error that one rounding makes
+SMOOTH = 1e-3  # higher differences over the first, at most
 WORST_LISTED = 3
 
 
@@ -72,7 +73,8 @@ class Checker:
     ) -> None:
         check_wrt(op, wrt)
         op = differentiable(op)
-        self.precision = max(float(np.finfo(x.dtype).eps) for x in op.operands)
+        self.precision = EPSILON  # of the claimed gradient
+        self.dtypes = [x.dtype for x in op.operands]
         self.op = op.replace(*(astype(x, widest(x.dtype)) for x in op.operands))
         self.wrt, self.rng, self.operand = wrt, rng, self.op.operands[wrt]
         self.xp, self.x = self.operand.xp, self.operand.values.ravel()
@@ -145,37 +147,57 @@ class Checker:
         change = self.moved(members, steps) - self.moved(members, -steps)
         return _dot(self.claimed[members], self.spans(members, steps)) - _dot(self.weights, change)
 
-    def instability(self, members: Array, steps: Array) -> float:
-        """How far curvature, kinks and rounding may put a central difference off."""
-        far_down, down, up, far_up = (self.moved(members, k * steps) for k in (-2, -1, 1, 2))
-        bends = (
-            far_up + far_down - 4 * (up + down) + 6 * self.center,
-            far_up - far_down - 2 * (up - down),
-        )
-        return sum(_norm(self.weights * bend) for bend in bends)
+    def noise(self, members: Array) -> float:
+        """What rounding does to the results that these entries feed. NaN shows which they are."""
+        fed = self.moved(members, self.x[members] * math.nan) != self.center
+        rounding = ROUNDING_MARGIN * (EPSILON + STEP * self.precision)
+        return rounding * _norm(self.weights * self.center * fed)
 
-    def probe(self, members: Array, rtol: float, atol: float, verdict: Verdict) -> bool:
+    def uncertainty(self, members: Array, steps: Array, noise: float) -> float:
+        """How far off a central difference may be; infinite if f is not smooth at this scale."""
+        far_down, down, up, far_up = (self.moved(members, k * steps) for k in (-2, -1, 1, 2))
+        odd = far_up - far_down - 2 * (up - down)
+        even = far_up + far_down - 4 * (up + down) + 6 * self.center
+        bends = _norm(self.weights * odd) + _norm(self.weights * even)
+        is_smooth = bends <= SMOOTH * _norm(self.weights * (up - down)) + ROUNDING_MARGIN * noise
+        return noise + ROUNDING_MARGIN * bends if is_smooth else math.inf
+
+    def probe(self, members: Array, rtol: float, atol: Array, verdict: Verdict) -> bool:
         """Whether some step could decide. A failure goes into the verdict."""
-        direction = self.random(self.x[members])
-        noise = ROUNDING_MARGIN * EPSILON * _norm(self.weights * self.center)
-        within_noise = False
+        direction, noise, within_noise = self.random(self.x[members]), None, False
         for sizes in self.step_sizes(members):
             steps = direction * sizes
             error, spans = abs(self.discrepancy(members, steps)), self.spans(members, steps)
             expected = _norm(self.claimed[members] * spans)
-            allowed = rtol * expected + atol * _norm(spans)
+            allowed = rtol * expected + _norm(atol[members] * spans)
+            errors = (error / _norm(spans), error / max(expected, error)) if error else (0, 0)
             verdict.probes += 1
             if error <= allowed < math.inf:
-                verdict.note(error and error / _norm(spans), error and error / max(expected, error))
+                verdict.note(*errors)
                 return True
-            within_noise |= error <= allowed + noise
-            if error > allowed + noise + ROUNDING_MARGIN * self.instability(members, steps):
-                verdict.note(error / _norm(spans), error / max(expected, error))
+            noise = self.noise(members) if noise is None else noise
+            if error <= allowed + noise:
+                within_noise = True
+            elif error > allowed + self.uncertainty(members, steps, noise):
+                verdict.note(*errors)
                 verdict.faults.append("it differs from the finite differences")
-                if len(verdict.worst) < WORST_LISTED:
-                    self.narrow(members, steps, allowed + noise, verdict)
+                self.narrow(members, steps, allowed + noise, verdict)
                 return True
         return within_noise
+
+    def rounding(self) -> Array:
+        """How much each entry of the gradient moves when its inputs are rounded.
+
+        Where terms cancel, that is far more than the entry's own size suggests.
+        """
+
+        def shaken(tensor: Tensor) -> Tensor:
+            values = tensor.values.astype(widest(inexact(tensor.dtype)))
+            return tensor.with_values(values * (1 + self.precision * self.random(values)))
+
+        op = self.op.replace(*map(shaken, self.op.operands))
+        moved = abs(gradient(op, self.wrt, shaken(self.cotangent)).values - self.own.values).ravel()
+        return ROUNDING_MARGIN * self.xp.where(self.xp.isfinite(moved), moved, 0)  # type: ignore[no-any-return]
 
     def narrow(self, members: Array, steps: Array, allowed: float, verdict: Verdict) -> None:
         """Follow the half that is further off down to one entry; then the best half left aside."""
@@ -201,7 +223,7 @@ class Checker:
 
     def blame(self, entry: Array, measured: complex, verdict: Verdict) -> None:
         claimed = self.claimed[entry].item()
-        verdict.worst.append(Mismatch(*positions_of(self.operand, entry), claimed, measured))
+        verdict.worst.append(Mismatch(positions_of(self.operand, entry)[0], claimed, measured))
         if error := abs(claimed - measured):
             verdict.note(error, error / max(abs(claimed), abs(measured)))
 
@@ -210,7 +232,9 @@ class Checker:
         if candidate.shape != self.operand.shape:
             shapes = f"{show_shape(candidate.shape)}, not {show_shape(self.operand.shape)}"
             raise Refusal(f"the candidate must have the operand's shape: it is {shapes}")
-        self.precision = max(self.precision, float(np.finfo(inexact(candidate.dtype)).eps))
+        self.precision = max(
+            float(np.finfo(inexact(x)).eps) for x in (*self.dtypes, candidate.dtype)
+        )
         claimed = restrict(candidate, self.operand).values.ravel()
         self.claimed = claimed.astype(np.result_type(claimed.dtype, self.x.dtype))
         if outside := int((candidate.values != 0).sum()) - int((claimed != 0).sum()):
@@ -228,17 +252,11 @@ class Checker:
             verdict.faults.append("it is not finite where the derivative is")
             self.blame(broken[:1], self.own.values.ravel()[broken[:1]].item(), verdict)
         members = xp.flatnonzero(usable & xp.isfinite(self.claimed))
-        if atol is None:  # what cancellation leaves in any computed gradient
-            precision = EPSILON if candidate is None else self.precision
-            atol = ROUNDING_MARGIN * precision * _largest(self.own.values.ravel()[members])
+        floors = self.rounding() if atol is None else self.xp.ones(self.x.size) * atol
         bands = self.bands(members)
         for band in bands:
-            if not any(
-                [
-                    self.probe(band, rtol, atol, verdict)
-                    for _ in range(-(-LEAST_PROBES // len(bands)))
-                ]
-            ):
+            repeats = range(-(-LEAST_PROBES // len(bands)))
+            if not sum(self.probe(band, rtol, floors, verdict) for _ in repeats):
                 verdict.skipped += band.size
         verdict.faults = list(dict.fromkeys(verdict.faults))
         verdict.worst.sort(key=lambda mismatch: -abs(mismatch.claimed - mismatch.measured))

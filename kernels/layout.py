@@ -31,7 +31,7 @@ def every_cell(tensor: Tensor) -> Sparse:
     if not isinstance(tensor, Dense):
         return tensor
     xp, cells = tensor.xp, tensor.cells
-    if not cells or not tensor.ndim:
+    if not cells or tensor.ndim < 2:
         return cells_where(tensor, xp.ones(tensor.shape, bool))
     width = tensor.shape[-1]
     columns = xp.tile(xp.arange(width), cells // width)

@@ -1,4 +1,4 @@
-"""Command-line words: what is an option, the types of values, and the options that commands share."""
+"""Command-line words: which are options, their types, and the options that commands share."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -38,8 +38,8 @@ def split_words(
 class Command(click.Command):
     """A command with an example, whose operands may be negative numbers."""
 
-    def __init__(self, *arguments: Any, example: str, **settings: Any) -> None:
-        super().__init__(*arguments, epilog=f"\b\nExample:\n  {example}", **settings)
+    def __init__(self, name: str, example: str, **settings: Any) -> None:
+        super().__init__(name, epilog=f"\b\nExample:\n  {example}", **settings)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # shell completion, where the line is not whole yet
@@ -133,7 +133,7 @@ DEVICE = option(
 JSON = flag("--json", "json", help="Answer in JSON.")
 QUIET = flag("-q", "--quiet", help="Show no timing table or progress.")
 RESULT_OPTIONS = [
-    option("-o", "--output", type=PATH, metavar="PATH[:MEMBER]", help="The suffix picks the format."),
+    option("-o", "--output", type=PATH, metavar="PATH[:MEMBER]", help="Its suffix is the format."),
     option(
         "--to", type=click.Choice(["mtx", "npz", "h5", "npy", "tns"]),
         help="The format, for standard output or a path with no known suffix.",

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 from spcli.formats.hdf5.datasets import write_arrays
-from spcli.formats.hdf5.nodes import component, find, has, text_attribute
+from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute
 from spcli.formats.stored import Compressed, Stored, checked_sizes
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal, show_shape
@@ -37,7 +37,7 @@ def recognise(node: Any) -> bool:
 
 
 def read(group: Any, buffer: memoryview) -> Stored:
-    shape = checked_sizes(group.attrs.get("shape", group.attrs.get("h5sparse_shape")))
+    shape = checked_sizes(attribute(group, "shape", attribute(group, "h5sparse_shape")))
     indptr, indices, data = (component(group, x, buffer) for x in ("indptr", "indices", "data"))
     order = (0, 1) if _layout(group) == "csr" else (1, 0)
     return Compressed(shape, indptr, indices, data, order, kind="AnnData")

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import h5py
 
 from spcli.formats.hdf5 import anndata, binsparse, matlab, tenx
+from spcli.formats.hdf5.heaps import open_checked
 from spcli.formats.hdf5.nodes import Dataset, find, has, text_attribute, walk
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, DenseArray, Stored
@@ -41,7 +42,7 @@ def _may_hold_tensors(group: Any) -> bool:
 
 
 def contents(source: Source) -> Contents:
-    buffer, file = source.buffer, h5py.File(source.file, "r")
+    buffer, file = source.buffer, open_checked(source.buffer)
     nodes = dict(walk(file, _may_hold_tensors))
     names = [path for path, node in nodes.items() if node is not None and _is_tensor(node)]
     if _convention(file):
@@ -88,7 +89,7 @@ def check_member(file: Any, member: str, force: bool) -> None:
 
 def check_existing(path: str, member: str, force: bool) -> bool:
     """Whether the file that is to get a member is an AnnData file."""
-    with open(path, "rb") as raw, h5py.File(raw, "r") as file:
+    with open(path, "rb") as raw, open_checked(Source.of_file(raw, path).buffer) as file:
         check_member(file, member, force)
         return anndata.is_annotated(file)
 

@@ -5,7 +5,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from spcli.formats.hdf5.nodes import Dataset, component, has, text_attribute
+from spcli.formats.hdf5.nodes import Dataset, attribute, component, has, text_attribute
 from spcli.formats.stored import Lazy, Stored, checked_sizes, checked_values, in_order
 from spcli.kernels.canonical import checked_csr
 from spcli.kernels.errors import Refusal
@@ -13,7 +13,9 @@ from spcli.kernels.tensor import Dense, Tensor
 
 KIND = "MATLAB 7.3"
 CLASSES = {
-    "double": "float64", "single": "float32", "logical": "bool",
+    "double": "float64",
+    "single": "float32",
+    "logical": "bool",
     **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
@@ -31,7 +33,7 @@ def read(node: Any, buffer: memoryview) -> Stored:
 
     def load_dense() -> Tensor:
         dataset = Dataset(node, buffer)
-        if not node.attrs.get("MATLAB_empty"):
+        if not attribute(node, "MATLAB_empty"):
             return Dense(values(dataset).T)
         if 0 not in (shape := checked_sizes(dataset.read().ravel())):  # it holds its own shape
             raise Refusal("it is marked as empty, but its shape has cells")
@@ -39,7 +41,9 @@ def read(node: Any, buffer: memoryview) -> Stored:
 
     def load_sparse() -> Tensor:
         indptr = component(node, "jc", buffer).read()
-        shape = checked_sizes([np.asarray(node.attrs.get("MATLAB_sparse")).item(), indptr.size - 1])
+        shape = checked_sizes(
+            [np.asarray(attribute(node, "MATLAB_sparse")).item(), indptr.size - 1]
+        )
         rows, data = np.zeros(0, np.int32), np.zeros(0, dtype)
         if has(node, "ir") or has(node, "data"):  # an all-zero matrix has neither
             rows, data = (

@@ -40,8 +40,19 @@ def has(node: Any, *names: str) -> bool:
     return isinstance(node, h5py.Group) and all(node.id.links.exists(x.encode()) for x in names)
 
 
+def attribute(node: Any, name: str, default: Any = None) -> Any:
+    """Text or numbers. Reading one whose type is damaged would crash libhdf5."""
+    if name not in node.attrs:
+        return default
+    if (dtype := node.attrs.get_id(name).dtype).kind not in "biuf" and not h5py.check_string_dtype(
+        dtype
+    ):
+        raise Refusal(f"the attribute '{name}' of {node.name} is neither text nor numbers")
+    return node.attrs[name]
+
+
 def text_attribute(node: Any, name: str) -> str:
-    value = node.attrs.get(name, "")
+    value = attribute(node, name, "")
     value = value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spcli.formats.hdf5.nodes import component, has, text_attribute
+from spcli.formats.hdf5.nodes import attribute, component, has, text_attribute
 from spcli.formats.stored import Compressed, Stored, checked_sizes
 from spcli.kernels.errors import Refusal
 
@@ -14,7 +14,9 @@ def recognise(node: Any) -> bool:
 def read(group: Any, buffer: memoryview) -> Stored:
     """People save SciPy's arrays under these names too; there the pointers show the layout."""
     sizes = (
-        group.attrs["shape"] if "shape" in group.attrs else component(group, "shape", buffer).read()
+        attribute(group, "shape")
+        if "shape" in group.attrs
+        else component(group, "shape", buffer).read()
     )
     shape = checked_sizes(sizes)
     indptr, indices, data = (component(group, x, buffer) for x in ("indptr", "indices", "data"))

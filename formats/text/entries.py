@@ -27,7 +27,7 @@ class Fields(NamedTuple):
     sizes: Shape  # an index for each
     dtype: DType
     has_values: bool = True  # if not, every value is 1
-    count: int | None = None  # of lines, where a header declares it
+    declared: int | None = None  # the number of lines, where a header gives it
     may_be_real: bool = False  # a fraction turns integers into float64
     check: Check | None = None
 
@@ -82,7 +82,7 @@ class _Arrays:
         cpu.require(needed * each, f"reading {needed:,} entries")
         # Pages that are never touched cost nothing.
         size = max(needed, min(self.likely, cpu.free_memory() // each), GROWTH * self.used)
-        size = min(size, self.fields.count or size)
+        size = min(size, self.fields.declared or size)
         coords = np.empty((len(self.coords), size), self.coords.dtype)
         values = np.empty(size * self.fields.has_values, self.dtype)
         coords[:, : self.used] = self.coords[:, : self.used]
@@ -105,7 +105,7 @@ class _Arrays:
         if undecided[0]:
             own = bits[first * fields.width : (first + slab.entries) * fields.width]
             floats = own.view(f"f{own.itemsize}")
-            for at in np.flatnonzero(~own == 0).tolist():
+            for at in np.flatnonzero(own == np.iinfo(own.dtype.name).max).tolist():
                 word = slab.words(at // fields.width)[len(fields.sizes) + at % fields.width]
                 floats[at] = nearest(word, floats.dtype)
         self.check(slab, slice(first, first + slab.entries))
@@ -152,17 +152,17 @@ def read_batches(
     likely = text_size // shortest_line + 1
     arrays, total = _Arrays(fields, min(likely, 2 * batch) if batch else likely), 0
     for slab in lines.slabs():
-        if fields.count is not None and total + slab.entries > fields.count:
-            cause = f"more entries than the {fields.count:,} that the header declares"
-            raise slab.refusal(fields.count - total, cause)
+        if fields.declared is not None and total + slab.entries > fields.declared:
+            cause = f"more entries than the {fields.declared:,} that the header declares"
+            raise slab.refusal(fields.declared - total, cause)
         if batch and arrays.used >= batch:
             yield arrays.finished()
             arrays = _Arrays(arrays.fields, arrays.likely)
         arrays.parse(slab)
         total += slab.entries
-    if total < (fields.count or 0):
+    if total < (fields.declared or 0):
         raise Refusal(
-            f"it ends after {total:,} of the {fields.count:,} entries that its header declares: "
+            f"it ends after {total:,} of the {fields.declared:,} entries that its header declares: "
             "it is cut off, or the count is wrong"
         )
     yield arrays.finished()

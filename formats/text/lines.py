@@ -95,7 +95,7 @@ class Lines:
             yield slab
 
     def _fill(self, largest: int) -> Iterator[tuple[bytearray, int]]:
-        """Buffers, with the length of their whole lines. Two take turns; they grow with the file."""
+        """Two buffers in turn, each with the length of its whole lines. They start small."""
         rest, wanted = self.unread, PIECE
         buffer, other = bytearray(), bytearray()
         while len(rest) <= LONGEST_LINE:

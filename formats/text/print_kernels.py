@@ -52,7 +52,7 @@ def put_short(text: Array, at: int, number: Scalar) -> Scalar:
 
 
 @kernel
-def put_integer(text: Array, at: int, number: Scalar) -> Scalar:
+def put_integer(text: Array, at: Scalar, number: Scalar) -> Scalar:
     if number < WORD:
         return put_short(text, at, number)
     upper = number // WORD
@@ -73,7 +73,7 @@ def scale_to_odd(high: Scalar, low: Scalar, factor: Scalar) -> Scalar:
 
 
 @kernel
-def shortest_decimal(mantissa: Scalar, shift: int, lopsided: bool, powers: Array) -> Scalar:
+def shortest_decimal(mantissa: Scalar, shift: int, lopsided: Scalar, powers: Array) -> Scalar:
     """Digits and a power of ten, within the interval that rounds to mantissa * 2^shift.
 
     At a power of two the interval is lopsided. Scaled values count quarters of the last digit.
@@ -132,11 +132,11 @@ def put_decimal(text: Array, at: int, digits: Scalar, power: int) -> Scalar:
 
 
 @kernel
-def put_float(text: Array, at: int, bits: Scalar, kind: int, powers: Array) -> Scalar:
+def put_float(text: Array, at: Scalar, bits: Scalar, kind: int, powers: Array) -> Scalar:
     fraction_bits, bias = float_format(kind)
     implicit = U64(1) << U64(fraction_bits)
     fraction, upper = bits & implicit - U64(1), np.int64(bits >> U64(fraction_bits))
-    exponent = upper & (2 * bias + 1)
+    exponent = int(upper & (2 * bias + 1))
     text[at] = MINUS
     if exponent == 2 * bias + 1:
         at += upper > exponent and fraction == U64(0)

@@ -124,7 +124,7 @@ def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, feature
     exec(ENTRY.format(parameters=", ".join(names), arguments=", ".join(uses)), scope)
     parameters = [
         types.int64 if kind == "int" else types.CPointer(numba.from_dtype(np.dtype(kind[1:])))
-        for kind in ("*int64", "int", "int", *signature)
+        for kind in ("*q", "int", "int", *signature)
     ]
     entry = numba.cfunc(types.void(*parameters), error_model="numpy")(scope["entry"])
 

@@ -41,7 +41,7 @@ def _kind(argument: Any) -> str:
         return "int"
     if isinstance(argument, np.ndarray) and not argument.flags.c_contiguous:
         raise TypeError("kernels take contiguous arrays")
-    name = np.dtype(argument.dtype).name.replace("bool", "uint8")
+    name = str(np.dtype(argument.dtype).char).replace("?", "B")
     return ("&" if isinstance(argument, np.generic) else "*") + name
 
 

@@ -10,10 +10,10 @@ from spcli.kernels.dtypes import astype
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.layout import every_cell, to_coo
 from spcli.kernels.ops.base import MaskedOp, Op, broadcast_shapes, check_real, option
-from spcli.kernels.primitives.contract import Term, contract, sized
+from spcli.kernels.primitives.contract import Term, contract
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
-from spcli.kernels.tensor import Dense, Shape, Tensor
+from spcli.kernels.tensor import Dense, Shape, Tensor, pointer_limit
 
 TOP_K_BLOCK = 1 << 22  # scalar products or dense cells that --top-k holds at once, at least
 
@@ -42,14 +42,14 @@ class Matmul(MaskedOp):
     transpose_b: bool = option("flag", "", "Swap the last two axes of B.", default=False)
     top_k: int | None = option("int", "K", "Keep the K largest entries of each row.")
 
-    def terms(self) -> list[Term]:
+    def terms(self) -> tuple[Term, Term]:
         """C[..., i, j] = A[..., i, k] B[..., k, j]. Batch axes are numbered from the end."""
         terms = []
         swaps = self.transpose_a, self.transpose_b
         for x, labels, swap in zip(self.operands, ("ik", "kj"), swaps, strict=True):
             matrix = "k" if x.ndim == 1 else labels[::-1] if swap else labels
             terms.append(Term(x, [*range(-x.ndim, -2), *matrix]))
-        return terms
+        return terms[0], terms[1]
 
     def labels(self) -> list[Hashable]:
         a, b = self.operands
@@ -146,10 +146,8 @@ class Matmul(MaskedOp):
         shape = tuple(1 if label in constant else size for label, size in sizes)
         pair = (y, weight) if wrt else (weight, y)
 
-        # A gradient that one factor spans alone is no larger than that factor, and needs no mask.
-        varying = set(sized(own.labels, shape))
-        spanned = any(varying <= set(factor.sizes) for factor in pair)
-        if isinstance(own.tensor, Dense) or (constant and spanned):
+        is_small = bool(constant) and math.prod(shape) <= pointer_limit(own.tensor.nnz)
+        if isinstance(own.tensor, Dense) or is_small:
             return contract(*pair, own.labels, shape)
         mask = _summed(own, constant).tensor
         assert not isinstance(mask, Dense)

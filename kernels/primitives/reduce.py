@@ -68,6 +68,7 @@ class SparseSlices:
         return self._numbers
 
     def _reduce(self, combine: Kernel, values: Array) -> Array:
+        values = values.ravel()  # the real part of a complex array is not contiguous
         grouped = values if self.order is None else gather(values, self.order)
         return reduce_segments(combine, self.indptr, grouped)
 

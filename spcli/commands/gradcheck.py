@@ -117,7 +117,7 @@ command = ForAnyOp(
             "--atol",
             type=NOT_NEGATIVE,
             metavar="X",
-            help="[default: rounding of the largest entry]",
+            help="[default: the effect of rounding]",
         ),
         *(JSON, DEVICE, THREADS, QUIET),
     ],

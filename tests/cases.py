@@ -1,0 +1,348 @@
+"""For every op: a random case, and what dense NumPy says of it.
+
+A case's `formula` maps Masked operands to a Masked result.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from oracle import DTYPES, Masked, dense, number, pick, random_masked, random_shape, sparse
+
+from spcli.kernels.ops import op_class
+
+SMOOTH_DTYPES = ("float64", "complex128")
+
+
+class Case(NamedTuple):
+    operands: list[Masked]
+    settings: dict
+    formula: Callable
+
+    @property
+    def precision(self):
+        """Of the coarsest floating-point type that a step may use."""
+        dtypes = [np.asarray(x.cells).dtype for x in self.operands]
+        return max((np.finfo(x).eps for x in dtypes if x.kind in "fc"), default=0.0)
+
+    def op(self, name, device):
+        settings = {k: x.tensor() if isinstance(x, Masked) else x for k, x in self.settings.items()}
+        op = op_class(name)(*(x.tensor() for x in self.operands), **settings)
+        return op.moved(device.upload)
+
+
+def real(dtypes):
+    return [name for name in dtypes if "complex" not in name]
+
+
+def arithmetic_type(*cells):
+    kinds = [x.dtype if isinstance(x, np.ndarray) else x for x in cells]
+    integral = all(np.result_type(kind).kind in "biu" for kind in kinds)
+    return np.dtype(np.int64) if integral else np.result_type(*kinds)
+
+
+def promoted(*operands, inexact=False):
+    dtype = arithmetic_type(*(x.cells for x in operands))
+    dtype = np.float64 if inexact and dtype.kind == "i" else dtype
+    return [np.asarray(x.cells).astype(dtype) for x in operands]
+
+
+def like(operand, cells, stored=None):
+    return (
+        dense(cells)
+        if operand.is_dense
+        else sparse(cells, operand.stored if stored is None else stored)
+    )
+
+
+def broadcastable(rng, shape, drop=True):
+    if rng.random() < 0.5:
+        return shape
+    kept = shape[rng.integers(len(shape) + 1) :] if drop else shape
+    return tuple(1 if rng.random() < 0.4 else size for size in kept)
+
+
+def maybe_mask(rng, shape):
+    return random_masked(rng, broadcastable(rng, shape), ["int8"]) if rng.random() < 0.3 else None
+
+
+def under(mask, result):
+    return result if mask is None else sparse(result.cells, mask.nonzeros)
+
+
+def combine(name, a, b):
+    x, y = promoted(a, b, inexact=name == "div")
+    if name in ("add", "sub"):
+        cells = x + y if name == "add" else x - y
+        return dense(cells) if a.is_dense or b.is_dense else sparse(cells, a.stored | b.stored)
+    if name == "mul":
+        return dense(x * y) if a.is_dense and b.is_dense else sparse(x * y, a.stored & b.stored)
+    return like(a, x / y)
+
+
+def elementwise(name):
+    def case(rng, dtypes):
+        full = random_shape(rng, rng.integers(1, 4))
+        operands = [random_masked(rng, broadcastable(rng, full), dtypes) for _ in "ab"]
+        if rng.random() < 0.15:
+            operands[rng.integers(2)] = number(pick(rng, (3, -0.5, 2j)))
+        axis, ranks = -1, [len(x.shape) for x in operands]
+        if rng.random() < 0.15 and len(full) > 1:
+            axis, low = int(rng.integers(len(full) - 1)), rng.integers(2)
+            shapes = [full, full[axis : axis + 1]][:: 1 - 2 * low]
+            operands, ranks = (
+                [random_masked(rng, x, dtypes) for x in shapes],
+                list(map(len, shapes)),
+            )
+
+        def aligned(x):
+            if axis == -1 or len(x.shape) == max(ranks):
+                return x
+            index = (..., *[None] * (max(ranks) - axis - 1))
+            return x._replace(cells=x.cells[index], stored=x.stored[index])
+
+        mask = maybe_mask(rng, np.broadcast_shapes(*(aligned(x).shape for x in operands)))
+        return Case(
+            operands,
+            {"axis": axis, "mask": mask},
+            lambda a, b: under(mask, combine(name, aligned(a), aligned(b))),
+        )
+
+    return case
+
+
+def swapped(x, swap):
+    return x._replace(cells=x.cells.mT, stored=x.stored.mT) if swap and len(x.shape) > 1 else x
+
+
+def product(a, b):
+    cells = np.matmul(*promoted(a, b))
+    return (
+        dense(cells) if a.is_dense or b.is_dense else sparse(cells, np.matmul(a.stored, b.stored))
+    )
+
+
+def largest(result, k):
+    stored = np.zeros(result.shape, bool)
+    for row in np.ndindex(result.shape[:-1]):
+        columns = np.flatnonzero(result.stored[row]).tolist()
+        stored[row][sorted(columns, key=lambda j, row=row: -result.cells[row][j].item())[:k]] = True
+    return sparse(result.cells, stored)
+
+
+def factors(rng, dtypes):
+    batch, (m, k, n) = random_shape(rng, pick(rng, (0, 0, 1, 2))), random_shape(rng, 3)
+    shapes = [
+        (*broadcastable(rng, batch), *x) if rng.random() < 0.85 else (k,) for x in ((m, k), (k, n))
+    ]
+    return [random_masked(rng, shape, dtypes) for shape in shapes]
+
+
+def matmul(rng, dtypes):
+    top_k = int(rng.integers(1, 4)) if rng.random() < 0.2 else None
+    if top_k:  # with float32, rounding could reorder near ties
+        dtypes = [name for name in real(dtypes) if name != "float32"]
+    swaps, (a, b) = rng.random(2) < 0.3, factors(rng, dtypes)
+    shape = product(a, b).shape
+    mask, top_k = maybe_mask(rng, shape), top_k if shape else None
+    chosen = top_k and largest(under(mask, product(a, b)), top_k).stored
+
+    def formula(a, b):
+        result = under(mask, product(swapped(a, swaps[0]), swapped(b, swaps[1])))
+        return sparse(result.cells, chosen) if top_k else result
+
+    settings = {"transpose_a": swaps[0], "transpose_b": swaps[1], "mask": mask, "top_k": top_k}
+    return Case([swapped(a, swaps[0]), swapped(b, swaps[1])], settings, formula)
+
+
+def addmm(rng, dtypes):
+    a, b = factors(rng, dtypes)
+    shape = (2,) * (rng.random() < 0.1) + product(a, b).shape
+    c = random_masked(rng, broadcastable(rng, shape), dtypes)
+    mask = maybe_mask(rng, np.broadcast_shapes(c.shape, product(a, b).shape))
+    alpha, beta = (pick(rng, (1, 1, -2, 0.5, 1j)) for _ in "ab")
+
+    def formula(c, a, b):
+        terms = combine("mul", c, number(beta)), combine("mul", product(a, b), number(alpha))
+        return under(mask, combine("add", *terms))
+
+    return Case([c, a, b], {"alpha": alpha, "beta": beta, "mask": mask}, formula)
+
+
+def one_operand(rng, dtypes):
+    return random_masked(rng, random_shape(rng, rng.integers(1, 5)), dtypes)
+
+
+def rearranging(a, settings, move):
+    return Case([a], settings, lambda a: like(a, move(a.cells), move(a.stored)))
+
+
+def convert(rng, dtypes):
+    return rearranging(one_operand(rng, dtypes), {}, lambda x: x)
+
+
+def transpose(rng, dtypes):
+    a = one_operand(rng, dtypes)
+    axes = tuple(rng.permutation(len(a.shape)).tolist()) if rng.random() < 0.7 else None
+    return rearranging(a, {"axes": axes}, lambda x: x.transpose(axes))
+
+
+def reshape(rng, dtypes):
+    a, sizes = one_operand(rng, dtypes), [1] * rng.integers(1, 5)
+    for size in a.shape:
+        for factor in (2, 2) if size == 4 else (size,):
+            sizes[rng.integers(len(sizes))] *= factor
+    typed = [-1, *sizes[1:]] if a.stored.size and rng.random() < 0.5 else sizes
+    return rearranging(a, {"sizes": tuple(typed)}, lambda x: x.reshape(sizes))
+
+
+def slice_(rng, dtypes):
+    a = one_operand(rng, dtypes)
+
+    def indexer(size):
+        bounds = [pick(rng, (None, int(rng.integers(-9, 9)))) for _ in "ab"]
+        choices = [slice(*bounds, pick(rng, (None, 1, 2, 3, -1, -2))), slice(None)]
+        if size:
+            choices += int(rng.integers(-size, size)), rng.integers(size, size=rng.integers(7))
+            choices.append(np.flatnonzero(rng.random(size) < 0.6))
+        return pick(rng, choices)
+
+    indexers = tuple(map(indexer, a.shape[: rng.integers(1, 5)]))
+
+    def move(x):
+        for axis, own in reversed(list(enumerate(indexers))):
+            x = x[(slice(None),) * axis + (own,)]
+        return np.asarray(x)
+
+    return rearranging(a, {"indexers": indexers}, move)
+
+
+def concat(rng, dtypes):
+    shape = random_shape(rng, rng.integers(1, 4))
+    axis = int(rng.integers(len(shape)))
+    shapes = [
+        (*shape[:axis], size, *shape[axis + 1 :]) for size in random_shape(rng, rng.integers(2, 5))
+    ]
+    layouts = pick(rng, (["csr"], None))
+    operands = [random_masked(rng, own, dtypes, layouts) for own in shapes]
+
+    def formula(*parts):
+        dtype = np.result_type(*(x.cells for x in parts))
+        exact = dtype.kind == "f" and all(x.cells.dtype.kind in "biu" for x in parts)
+        cells = np.concatenate([x.cells.astype(np.int64 if exact else dtype) for x in parts], axis)
+        if all(x.is_dense for x in parts):
+            return dense(cells)
+        return Masked(cells, np.concatenate([x.nonzeros for x in operands], axis), "coo")
+
+    return Case(operands, {"axis": axis - pick(rng, (0, len(shape)))}, formula)
+
+
+def sum_(rng, dtypes):
+    a, keepdims = one_operand(rng, dtypes), rng.random() < 0.5
+    axis = tuple(rng.permutation(len(a.shape))[: rng.integers(1, 4)].tolist())
+    axis = None if rng.random() < 0.2 else axis
+
+    def formula(a):
+        cells = promoted(a)[0].sum(axis, keepdims=keepdims)
+        return like(a, cells, a.stored.any(axis, keepdims=keepdims))
+
+    return Case([a], {"axis": axis, "keepdims": keepdims}, formula)
+
+
+EXACT = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "sign": np.sign,
+    "square": np.square,
+    "relu": lambda x: np.where(x > 0, x, 0),
+    "relu6": lambda x: np.clip(x, 0, 6),
+}
+INEXACT = {
+    **{name: getattr(np, name) for name in ["sqrt", "log1p", "expm1", "sin", "tan", "asin", "atan", "sinh", "tanh"]},
+    "asinh": np.arcsinh, "atanh": np.arctanh,
+    "deg2rad": lambda x: x * math.pi / 180,
+    "rad2deg": lambda x: x * 180 / math.pi,
+    "leaky_relu": lambda x: np.where(x > 0, x, x / 100),
+}
+AS_THEY_ARE = {
+    "isnan": np.isnan,
+    "conj": lambda x: np.conj(x).astype(x.dtype),
+    "real": np.real,
+    "imag": np.imag,
+    "one": np.ones_like,
+}
+FUNCTIONS = EXACT | INEXACT | AS_THEY_ARE
+
+
+def map_(rng, dtypes, name=None):
+    name = name or pick(rng, [*FUNCTIONS, "pow"])
+    exponent = pick(rng, (0, 1, 3, -1, 0.5)) if name == "pow" else None
+    a = one_operand(rng, real(dtypes) if "relu" in name else dtypes)
+
+    def formula(a):
+        inexact = name in INEXACT or exponent in (-1, 0.5)
+        x = a.cells if name in AS_THEY_ARE else promoted(a, inexact=inexact)[0]
+        return like(a, x**exponent if name == "pow" else FUNCTIONS[name](x))
+
+    return Case([a], {"function": name, "exponent": exponent}, formula)
+
+
+def softmax(rng, dtypes):
+    a = one_operand(rng, real(dtypes))
+    axis = int(rng.integers(-len(a.shape), len(a.shape)))
+
+    def formula(a):
+        x = np.where(a.stored, promoted(a, inexact=True)[0], -np.inf)
+        powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+        return like(a, powers / powers.sum(axis, keepdims=True))
+
+    return Case([a], {"axis": axis}, formula)
+
+
+def normalize(rng, dtypes):
+    a, scale = one_operand(rng, dtypes), pick(rng, (1, 2.5))
+    axis, norm = int(rng.integers(-len(a.shape), len(a.shape))), pick(rng, ("l1", "l2", "max"))
+
+    def formula(a):
+        (x,) = promoted(a, inexact=True)
+        norms = np.linalg.norm(x, {"l1": 1, "l2": 2, "max": np.inf}[norm], axis, keepdims=True)
+        return like(a, np.where(norms == 0, x, scale * x / norms))
+
+    return Case([a], {"axis": axis, "norm": norm, "scale": scale}, formula)
+
+
+def select(rng, dtypes):
+    a = one_operand(rng, real(dtypes))
+    offered = {"min": pick(rng, (-0.5, 0, 1, -1000)), "max": pick(rng, (0, 1.5, 60, 1000))}
+    offered |= {"nonzero": True, "mask": maybe_mask(rng, a.shape)}
+    if len(a.shape) > 1:
+        offered |= {"tril": int(rng.integers(-2, 3)), "triu": int(rng.integers(-2, 3))}
+    settings = {key: x for key, x in offered.items() if x is not None and rng.random() < 0.35}
+    tests = {
+        "min": lambda bound: a.cells.astype(float) >= bound,
+        "max": lambda bound: a.cells.astype(float) <= bound,
+        "nonzero": lambda _: a.cells != 0,
+        "mask": lambda mask: mask.nonzeros,
+        "tril": lambda k: np.tril(a.stored, k),
+        "triu": lambda k: np.triu(a.stored, k),
+    }
+    stored = a.stored
+    for key, value in settings.items():
+        stored = stored & tests[key](value)
+    return Case([a], settings, lambda a: sparse(a.cells, stored))
+
+
+CASES = {
+    **{name: elementwise(name) for name in ("add", "sub", "mul", "div")},
+    **{case.__name__.rstrip("_"): case for case in (matmul, addmm, convert, transpose, reshape)},
+    **{case.__name__.rstrip("_"): case for case in (slice_, concat, sum_, map_, softmax)},
+    **{case.__name__: case for case in (normalize, select)},
+}
+
+
+def random_cases(name, count, dtypes=DTYPES):
+    for seed in range(count):
+        print(f"seed {seed}")  # shown on failure
+        rng = np.random.default_rng([seed, *name.encode()])
+        yield rng, CASES[name](rng, dtypes)
