@@ -1,12 +1,25 @@
 """Replacing a file all at once, or not at all."""
 
 import contextlib
+import ctypes
+import io
 import os
 import stat
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
+_fallocate = getattr(ctypes.CDLL(None), "fallocate64", None)  # Linux only, and never emulated
 _drafts: set[str] = set()
+
+
+class _Draft(io.FileIO):
+    def write(self, chunk: Any) -> int:
+        """Blocks are reserved first. ext4 otherwise stalls the rename until it has placed them."""
+        if _fallocate:
+            span = self.tell(), memoryview(chunk).nbytes
+            _fallocate(self.fileno(), KEEP_SIZE, *map(ctypes.c_int64, span))
+        return super().write(chunk)
 
 
 def remove_drafts() -> None:
@@ -24,7 +37,8 @@ def draft_beside(target: str) -> Iterator[BinaryIO]:
     mode = 0o600 if os.path.exists(target) else 0o666
     _drafts.add(draft)
     try:
-        with open(draft, "x+b", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+        raw = _Draft(draft, "x+", opener=lambda path, flags: os.open(path, flags, mode))
+        with io.BufferedRandom(raw) as file:
             yield file
     finally:
         with contextlib.suppress(OSError):
@@ -33,8 +47,11 @@ def draft_beside(target: str) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def replacing(target: str) -> Iterator[BinaryIO]:
-    """A file that takes the target's place, owner and permissions once it is written."""
+def replacing(target: str, durable: bool) -> Iterator[BinaryIO]:
+    """A file that takes the target's place, owner and permissions once it is written.
+
+    If `durable`, it is on the disk by then, so that not even a power cut loses both.
+    """
     with draft_beside(target) as file:
         yield file
         with contextlib.suppress(FileNotFoundError):
@@ -44,5 +61,8 @@ def replacing(target: str) -> Iterator[BinaryIO]:
                     os.fchown(file.fileno(), owner, old.st_gid)
             with contextlib.suppress(OSError):  # some file systems have no permissions
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
         file.close()  # a full disk may show only now
         os.replace(file.name, target)

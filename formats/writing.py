@@ -69,6 +69,7 @@ class OutputPath:
             int(named[1] or named[2] or 1 + (path == "/dev/stderr")) if named else None
         )
         self.target = os.path.realpath(path)
+        self.is_original = False  # the old file holds data that running again would not bring back
         with blamed(self.name, "write"):
             try:
                 self.mode = os.stat(
@@ -91,7 +92,7 @@ class OutputPath:
 
     def open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         if self.is_file:
-            return atomic.replacing(self.target)
+            return atomic.replacing(self.target, self.is_original)
         if self.descriptor is None:
             return open(self.path, "wb")
         sys.stdout.flush()
@@ -110,7 +111,7 @@ class Destination(OutputPath):
     def __init__(self, word: str, to: str | None, compress: bool = False, force: bool = False):
         path, self.member = _split_member(word)
         super().__init__(path)
-        self.compress = compress
+        self.compress, self.is_original = compress, bool(self.member)
         named, self.codec = _suffixes(path)
         self.format = named or to  # None for standard output, until the operands tell
         with blamed(self.name, "write"):

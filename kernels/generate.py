@@ -76,7 +76,7 @@ def _diagonal(shape: Shape, leading: tuple[Array, ...], count: int) -> Array:
     if shape[-2] == shape[-1]:
         return rows
     columns: Array = np.minimum(rows * (shape[-1] / shape[-2]), np.nextafter(shape[-1], 0))
-    return np.minimum(columns.astype(np.int64), shape[-1] - 1)  # type: ignore[no-any-return]
+    return np.minimum(columns.astype(np.int64), shape[-1] - 1)
 
 
 def banded(rng: Generator, shape: Shape, entries: int) -> Sparse:

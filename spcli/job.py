@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 import numpy as np
 
+from spcli.formats.reading import split_member
 from spcli.formats.writing import TEXT_FORMATS, Destination, OutputPath
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
@@ -106,6 +107,8 @@ class Job:
     def deliver(self, stream: Stream, layout: str) -> None:
         facts = {"shape": stream.shape, "dtype": stream.dtype.name, "nnz": stream.nnz}
         facts |= {"name": self.out.name, "layout": layout}
+        inputs = {os.path.realpath(split_member(operand.name)[0]) for operand in self.operands}
+        self.out.is_original |= self.out.target in inputs
         with self.watch.phase("write"):
             if self.out.descriptor is not None and os.isatty(self.out.descriptor):
                 progress.finish()

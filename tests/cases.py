@@ -20,12 +20,6 @@ class Case(NamedTuple):
     settings: dict
     formula: Callable
 
-    @property
-    def precision(self):
-        """Of the coarsest floating-point type that a step may use."""
-        dtypes = [np.asarray(x.cells).dtype for x in self.operands]
-        return max((np.finfo(x).eps for x in dtypes if x.kind in "fc"), default=0.0)
-
     def op(self, name, device):
         settings = {k: x.tensor() if isinstance(x, Masked) else x for k, x in self.settings.items()}
         op = op_class(name)(*(x.tensor() for x in self.operands), **settings)
@@ -164,6 +158,8 @@ def addmm(rng, dtypes):
     alpha, beta = (pick(rng, (1, 1, -2, 0.5, 1j)) for _ in "ab")
 
     def formula(c, a, b):
+        dtype = arithmetic_type(c.cells, a.cells, b.cells, alpha, beta)
+        c, a, b = (x._replace(cells=x.cells.astype(dtype)) for x in (c, a, b))
         terms = combine("mul", c, number(beta)), combine("mul", product(a, b), number(alpha))
         return under(mask, combine("add", *terms))
 
@@ -259,8 +255,12 @@ EXACT = {
     "relu6": lambda x: np.clip(x, 0, 6),
 }
 INEXACT = {
-    **{name: getattr(np, name) for name in ["sqrt", "log1p", "expm1", "sin", "tan", "asin", "atan", "sinh", "tanh"]},
-    "asinh": np.arcsinh, "atanh": np.arctanh,
+    **{
+        name: getattr(np, name)
+        for name in ["sqrt", "log1p", "expm1", "sin", "tan", "asin", "atan", "sinh", "tanh"]
+    },
+    "asinh": np.arcsinh,
+    "atanh": np.arctanh,
     "deg2rad": lambda x: x * math.pi / 180,
     "rad2deg": lambda x: x * 180 / math.pi,
     "leaky_relu": lambda x: np.where(x > 0, x, x / 100),

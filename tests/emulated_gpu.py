@@ -19,6 +19,7 @@ from spcli.kernels.gpu.compile import entry_point
 from spcli.kernels.gpu.device import THREADS_PER_BLOCK, Gpu
 
 PRELUDE = Path(__file__).with_name("cuda_on_cpu.h").read_text()
+CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 CUPY_HEADERS = ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h", "float16.cuh")
 
 
@@ -90,9 +91,11 @@ class EmulatedGpu(Gpu):
         for number, transpiled in enumerate(self.transpiled.values()):
             source += f"namespace k{number} {{\n{_body(transpiled)}\n}}\n"
         options = core.assemble_cupy_compiler_options(transpiled.options)
+        if hasattr(core, "add_cupy_include_dirs"):  # a step of its own since CuPy 14.3
+            options = core.add_cupy_include_dirs(core.add_runtime_include_dirs(options))
         program = nvrtc.createProgram(source, "kernels.cu", [], [])
         try:
-            nvrtc.compileProgram(program, (*options, "-ftz=true", "-arch=sm_90"))
+            nvrtc.compileProgram(program, (*options, *CUPY_OPTIONS, "-arch=sm_90"))
             return nvrtc.getCUBIN(program)
         except nvrtc.NVRTCError as error:
             raise AssertionError(nvrtc.getProgramLog(program)) from error

@@ -9,7 +9,21 @@ from spcli.kernels.tensor import Coo, Csr, Dense, Number
 
 LAYOUTS = ("coo", "csr", "dense")
 DENSITIES = (0, 0.2, 0.4, 0.4, 0.7, 1)
-DTYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64", "complex64", "complex128"]
+DTYPES = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 
 
 class Masked(NamedTuple):
@@ -112,7 +126,7 @@ def masked_of(tensor):
     return Masked(cells, stored, tensor.layout)
 
 
-def assert_same(tensor, expected, exact=False, precision=0.0):
+def assert_same(tensor, expected, exact=False):
     """Shape, dtype, pattern and values, and that the tensor is canonical."""
     got = masked_of(tensor)
     assert (got.shape, got.cells.dtype) == (expected.shape, expected.cells.dtype)
@@ -123,7 +137,7 @@ def assert_same(tensor, expected, exact=False, precision=0.0):
         np.testing.assert_array_equal(got.cells, expected.cells)
         return
     finite = np.isfinite(expected.cells)
-    tolerance = 300 * max(precision, np.finfo(got.cells.dtype).eps)
+    tolerance = 300 * np.finfo(got.cells.dtype).eps
     scale = np.abs(expected.cells[finite]).max(initial=1)
     if got.cells.dtype.kind == "c":  # libraries disagree on the parts of a complex infinity
         np.testing.assert_array_equal(np.isfinite(got.cells), finite)

@@ -12,9 +12,67 @@ from types import SimpleNamespace
 import cupy
 import numpy as np
 
-FUNCTIONS = ["arange", "argsort", "asarray", "concatenate", "cumsum", "empty", "empty_like", "flatnonzero", "matmul", "ones", "ones_like", "repeat", "searchsorted", "sort", "take", "tile", "where", "zeros", "zeros_like"]
-UFUNCS = ["arcsin", "arcsinh", "arctan", "arctanh", "cos", "cosh", "exp", "expm1", "floor", "isfinite", "isinf", "log10", "log1p", "maximum", "minimum", "power", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh"]
-METHODS = ["all", "any", "argmax", "astype", "conj", "copy", "max", "min", "ravel", "reshape", "sum", "transpose", "view"]
+FUNCTIONS = [
+    "arange",
+    "argsort",
+    "asarray",
+    "concatenate",
+    "cumsum",
+    "empty",
+    "empty_like",
+    "flatnonzero",
+    "matmul",
+    "ones",
+    "ones_like",
+    "repeat",
+    "searchsorted",
+    "sort",
+    "take",
+    "tile",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+UFUNCS = [
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctanh",
+    "cos",
+    "cosh",
+    "exp",
+    "expm1",
+    "floor",
+    "isfinite",
+    "isinf",
+    "log10",
+    "log1p",
+    "maximum",
+    "minimum",
+    "power",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "tan",
+    "tanh",
+]
+METHODS = [
+    "all",
+    "any",
+    "argmax",
+    "astype",
+    "conj",
+    "copy",
+    "max",
+    "min",
+    "ravel",
+    "reshape",
+    "sum",
+    "transpose",
+    "view",
+]
 BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift", "rshift"]
 COMPARISONS = ["lt", "le", "eq", "ne", "gt", "ge"]
 

@@ -14,9 +14,18 @@ def test_info(spcli):
     sp.save_npz("m.npz", matrix.tocsc())
     facts = json.loads(spcli("info m.npz --json").text)
     expected = {
-        "format": "npz", "shape": [5, 5], "dtype": "float64", "layout": "csc", "nnz": 5,
-        "stored_zeros": 1, "density": 0.2, "min": -1, "max": 2, "nan": 1,
-        "symmetry": "symmetric", "bandwidth": {"lower": 2, "upper": 2},
+        "format": "npz",
+        "shape": [5, 5],
+        "dtype": "float64",
+        "layout": "csc",
+        "nnz": 5,
+        "stored_zeros": 1,
+        "density": 0.2,
+        "min": -1,
+        "max": 2,
+        "nan": 1,
+        "symmetry": "symmetric",
+        "bandwidth": {"lower": 2, "upper": 2},
         "row_lengths": {"min": 0, "median": 1, "p99": 1, "max": 2, "mean": 1, "empty": 1},
     }
     assert {key: facts[key] for key in expected} == expected

@@ -16,7 +16,7 @@ def check_cases(name, device, count):
     for _, case in random_cases(name, count):
         op, expected = case.op(name, device), case.formula(*case.operands)
         assert op.shape() == expected.shape
-        assert_same(op.forward(), expected, precision=case.precision * (name == "addmm"))
+        assert_same(op.forward(), expected)
 
 
 @pytest.mark.parametrize("name", OPS)

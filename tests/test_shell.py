@@ -60,7 +60,8 @@ def test_a_pipeline_keeps_the_format_and_is_quiet(shell):
 @pytest.mark.parametrize("to", ["mtx", "npz", "h5", "npy", "tns"])
 def test_every_format_through_pipes(shell, to):
     shell(f"""mkfifo fifo; spcli convert a.mtx --to {to} -o fifo -q &
-        spcli add fifo <(spcli convert a.mtx --to {to} | gzip) | spcli matmul - - --layout csr -o c.npz""")
+        spcli add fifo <(spcli convert a.mtx --to {to} | gzip) |
+        spcli matmul - - --layout csr -o c.npz""")
     assert equals("c.npz", 4 * A @ A)
 
 

@@ -52,7 +52,8 @@ def test_round_trip_keeps_shape_dtype_values_and_stored_zeros(suffix):
 def test_other_libraries_read_matrices(spcli, layout, dtype, compress):
     for suffix in ("npz", "h5", "mtx"):
         spcli(
-            f"convert m.npy --layout {layout} --dtype {dtype} -o x.{suffix} {compress * (suffix != 'mtx')}"
+            f"convert m.npy --layout {layout} --dtype {dtype} -o x.{suffix}",
+            *[compress] * bool(compress and suffix != "mtx"),
         )
     for matrix in (sp.load_npz("x.npz"), to_scipy(binsparse.load_binsparse("x.h5"))):
         assert (matrix.format, matrix.dtype) == (layout, dtype)

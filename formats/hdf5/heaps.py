@@ -1,6 +1,6 @@
-"""Opening an HDF5 file so that a damaged global heap is refused.
+"""Opening an HDF5 file so that a damaged heap is refused.
 
-Variable-length strings, such as most attributes, live in these heaps. libhdf5 walks one without
+Strings live in global heaps, and the names in a group in a local one. libhdf5 walks both without
 checking that it advances, and loops for ever on a single wrong byte.
 """
 
@@ -14,7 +14,10 @@ from spcli.kernels.errors import Refusal
 
 HEAP = struct.Struct("<8sQ")  # signature and version, size
 OBJECT = struct.Struct("<H6xQ")  # number, size; number 0 is the free space, header included
-SIGNATURE = b"GCOL\x01"
+LOCAL_HEAP = struct.Struct("<8x3Q")  # size, first free block, address
+FREE_BLOCK = struct.Struct("<Q8x")  # the next one
+NO_BLOCK = 1
+DAMAGED = "it is damaged: a heap of strings is inconsistent"
 ALIGNMENT = 8
 
 
@@ -24,14 +27,24 @@ def _check_heap(rest: memoryview) -> None:
         number, length = OBJECT.unpack_from(rest, at)
         step = OBJECT.size + length + -length % ALIGNMENT if number else length
         if not 0 < step <= size - at:
-            raise Refusal("it is damaged: a heap of strings is inconsistent")
+            raise Refusal(DAMAGED)
         at += step
+
+
+def _check_local_heap(rest: memoryview, base: memoryview) -> None:
+    size, block, address = LOCAL_HEAP.unpack_from(rest)
+    heap, seen = base[address : address + size], set()
+    while block != NO_BLOCK and block + FREE_BLOCK.size <= len(heap):
+        if block in seen:
+            raise Refusal(DAMAGED)
+        seen.add(block)
+        (block,) = FREE_BLOCK.unpack_from(heap, block)
 
 
 class _CheckedFile(io.RawIOBase):
     def __init__(self, buffer: memoryview) -> None:
         self.buffer, self.position = buffer, 0
-        self.checks = False
+        self.base: memoryview | None = None  # from where addresses count
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self.position = offset + (0, self.position, len(self.buffer))[whence]
@@ -39,8 +52,10 @@ class _CheckedFile(io.RawIOBase):
 
     def readinto(self, target: Any) -> int:
         rest = self.buffer[self.position :]
-        if self.checks and rest[: len(SIGNATURE)] == SIGNATURE:
+        if self.base and bytes(rest[:5]) == b"GCOL\x01":
             _check_heap(rest)
+        elif self.base and bytes(rest[:5]) == b"HEAP\0":
+            _check_local_heap(rest, self.base)
         count = min(len(target), len(rest))
         memoryview(target).cast("B")[:count] = rest[:count]
         self.position += count
@@ -49,5 +64,6 @@ class _CheckedFile(io.RawIOBase):
 
 def open_checked(buffer: memoryview) -> Any:
     file = h5py.File(raw := _CheckedFile(buffer), "r")
-    raw.checks = file.id.get_create_plist().get_sizes()[1] == 8  # as every common writer has it
+    if file.id.get_create_plist().get_sizes() == (8, 8):  # as every common writer has it
+        raw.base = buffer[file.userblock_size :]
     return file

@@ -4,6 +4,8 @@ Floats are rounded correctly by the method of Eisel and Lemire ("Number parsing 
 second", 2021). The rare value that 128 bits cannot decide is marked for the host to settle.
 """
 
+import numpy as np
+
 from spcli.formats.text.powers import (
     HIGHEST_POWER,
     LOWEST_POWER,
@@ -31,6 +33,7 @@ UNDECIDED = ALL_ONES  # as a float, a NaN that parsing never gives
 ROOM_FOR_A_DIGIT = U64(2**64 // 10)
 ROOM_FOR_A_WORD = U64(10**11)
 EXPONENT_CAP = 10**7  # past the longest line's digits, so the value is zero or infinite anyway
+BYTE_COUNTER = 128  # bytes whose newlines one byte can count
 TENS = tuple(10**n for n in range(9))
 
 # What `scan_number` found: a mantissa that holds every digit or lost some, or a special word.
@@ -49,7 +52,7 @@ def is_digit(byte: Scalar) -> Scalar:
 
 @kernel
 def skip_blanks(text: Array, at: int) -> int:
-    while is_blank(text[at]):
+    while text[at] <= SPACE and is_blank(text[at]):
         at += 1
     return at
 
@@ -84,10 +87,9 @@ def scan_digits(text: Array, at: int, mantissa: Scalar) -> tuple[int, Scalar, in
     """Append digits while they fit. Also: how many did not, and whether any of those was not 0."""
     while mantissa < ROOM_FOR_A_WORD:
         count, digits = leading_digits(text, at)
-        mantissa = mantissa * U64(TENS[count]) + digits
-        at += count
         if count < 8:
-            return at, mantissa, 0, False
+            return at + count, mantissa * U64(TENS[count]) + digits, 0, False
+        at, mantissa = at + 8, mantissa * U64(10**8) + digits
     dropped, lost = 0, False
     while is_digit(text[at]):
         digit = U64(text[at] - ZERO)
@@ -130,7 +132,10 @@ def scan_number(text: Array, at: int) -> tuple[int, int, bool, Scalar, int]:
     """The end, what was found, the sign, and the value as mantissa * 10^power."""
     negative = text[at] == MINUS
     first = at + (negative | (text[at] == PLUS))
-    at, mantissa, power, lost = scan_digits(text, first, U64(0))
+    if is_digit(text[first]) and not is_digit(text[first + 1]):  # the usual case
+        at, mantissa, power, lost = first + 1, U64(text[first] - ZERO), 0, False
+    else:
+        at, mantissa, power, lost = scan_digits(text, first, U64(0))
     has_point = text[at] == POINT
     if has_point:
         point = at
@@ -222,7 +227,7 @@ def scan_value(text: Array, at: int, kind: int, powers: Array) -> tuple[int, boo
 def scan_index(text: Array, at: int) -> tuple[int, Scalar]:
     """The end and the value, which is 0 if the text is no whole number."""
     count, index = leading_digits(text, at)
-    if text[at + count] == SPACE or text[at + count] == NEWLINE:
+    if (text[at + count] == SPACE) | (text[at + count] == NEWLINE):
         return at + count, index
     at, found, negative, mantissa, power = scan_number(text, at)
     whole, index = whole_number(found, mantissa, power)
@@ -230,13 +235,26 @@ def scan_index(text: Array, at: int) -> tuple[int, Scalar]:
 
 
 @kernel
+def tally(text: Array, start: int, length: int) -> tuple[int, int]:
+    """The newlines, and whether a blank or a comment follows any."""
+    ends = odd = np.uint8(0)
+    for n in range(length):
+        is_end = text[start + n] == NEWLINE
+        ends = np.uint8(ends + is_end)
+        odd = np.uint8(odd | is_end & (text[start + n + 1] <= PERCENT))
+    return int(ends), int(odd)
+
+
+@kernel
 def count_lines(piece: int, _: int, text: Array, cuts: Array, lines: Array, entries: Array) -> None:
     """A piece's lines, and those that are neither blank nor a comment."""
     first, last = cuts[piece], cuts[piece + 1]
-    newlines, doubtful = 0, int(text[first] <= PERCENT)
-    for at in range(first, last - 1):
-        newlines += text[at] == NEWLINE
-        doubtful += (text[at] == NEWLINE) & (text[at + 1] <= PERCENT)
+    newlines, doubtful, at = 0, int(text[first] <= PERCENT), first
+    while at < last - 1:
+        # With a constant length, the compiler unrolls the loop into whole vector registers.
+        whole = at + BYTE_COUNTER < last
+        ends, odd = tally(text, at, BYTE_COUNTER) if whole else tally(text, at, last - 1 - at)
+        newlines, doubtful, at = newlines + ends, doubtful | odd, at + BYTE_COUNTER
     lines[piece] = count = newlines + 1
     while doubtful and first < last:
         first = skip_blanks(text, first)

@@ -18,6 +18,7 @@ from spcli.kernels.cpu.intrinsics import (
     leading_zeros,
     load_word,
     multiply_high,
+    select,
     store_word,
     trailing_zeros,
 )
@@ -32,35 +33,36 @@ WORD = U64(10**8)  # the numbers whose digits fill one 64-bit word
 DIGITS = 17  # of a double, at most
 
 
+def quad_table() -> Array:
+    """For each number below 10^4, its four digits as bytes."""
+    return np.indices((10,) * 4, np.uint8).reshape(4, -1).T.ravel().view("<u4")
+
+
 @kernel
-def eight_digits(number: Scalar) -> Scalar:
-    """One digit a byte, the first in the lowest. Each step halves all lanes at once."""
+def eight_digits(number: Scalar, quads: Array) -> Scalar:
+    """One digit a byte, the first in the lowest."""
     high = number * U64(109951163) >> U64(40)  # // 10^4
-    lanes = high | (number - high * U64(10000)) << U64(32)
-    high = lanes * U64(10486) >> U64(20) & U64(0x0000007F0000007F)  # // 100
-    lanes = high | (lanes - high * U64(100)) << U64(16)
-    high = lanes * U64(103) >> U64(10) & U64(0x000F000F000F000F)  # // 10
-    return high | (lanes - high * U64(10)) << U64(8)
+    return U64(quads[high]) | U64(quads[number - high * U64(10**4)]) << U64(32)
 
 
 @kernel
-def put_short(text: Array, at: int, number: Scalar) -> Scalar:
-    digits = eight_digits(number)
+def put_short(text: Array, at: int, number: Scalar, quads: Array) -> Scalar:
+    digits = eight_digits(number, quads)
     unused = trailing_zeros(digits | U64(1 << 56)) >> 3
     store_word(text, at, (digits | ZEROS) >> U64(8 * unused))
     return at + 8 - unused
 
 
 @kernel
-def put_integer(text: Array, at: Scalar, number: Scalar) -> Scalar:
+def put_integer(text: Array, at: Scalar, number: Scalar, quads: Array) -> Scalar:
     if number < WORD:
-        return put_short(text, at, number)
+        return put_short(text, at, number, quads)
     upper = number // WORD
-    at = put_short(text, at, upper if upper < WORD else upper // WORD)
+    at = put_short(text, at, upper if upper < WORD else upper // WORD, quads)
     if upper >= WORD:
-        store_word(text, at, eight_digits(upper % WORD) | ZEROS)
+        store_word(text, at, eight_digits(upper % WORD, quads) | ZEROS)
         at += 8
-    store_word(text, at, eight_digits(number % WORD) | ZEROS)
+    store_word(text, at, eight_digits(number % WORD, quads) | ZEROS)
     return at + 8
 
 
@@ -89,18 +91,22 @@ def shortest_decimal(mantissa: Scalar, shift: int, lopsided: Scalar, powers: Arr
     digits = value >> U64(2)
     down, up = lower <= U64(4) * digits, U64(4) * digits + U64(4) <= upper
     nearer_up = (value & U64(3)) + (digits & U64(1)) > U64(2)
-    longer = digits + U64(up if down != up else nearer_up)
+    longer = digits + U64((up > down) | (up == down) & nearer_up)
     tens = digits // U64(10)
     down, up = lower <= U64(40) * tens, U64(40) * tens + U64(40) <= upper
-    return (tens + U64(up)) * U64(10) if (down != up) & (tens > U64(0)) else longer, power
+    shorter, is_short = (tens + U64(up)) * U64(10), (down != up) & (tens > U64(0))
+    return select(is_short, shorter, longer), power
 
 
 @kernel
-def put_digits(text: Array, at: int, digits: Scalar) -> Scalar:
+def put_digits(text: Array, at: int, digits: Scalar, quads: Array) -> Scalar:
     """Write 17 digits, and count them up to the last that is not zero."""
     upper = digits // WORD
     first = upper // WORD
-    middle, last = eight_digits(upper - first * WORD), eight_digits(digits - upper * WORD)
+    middle, last = (
+        eight_digits(upper - first * WORD, quads),
+        eight_digits(digits - upper * WORD, quads),
+    )
     text[at] = U64(ZERO) + first
     store_word(text, at + 1, middle | ZEROS)
     store_word(text, at + 9, last | ZEROS)
@@ -108,31 +114,36 @@ def put_digits(text: Array, at: int, digits: Scalar) -> Scalar:
 
 
 @kernel
-def put_decimal(text: Array, at: int, digits: Scalar, power: int) -> Scalar:
+def put_decimal(text: Array, at: int, digits: Scalar, power: int, quads: Array) -> Scalar:
     point = power + DIGITS  # the digits before the decimal point
     while digits < U64(10 ** (DIGITS - 2)):
         digits *= U64(10)
         point -= 1
     short = digits < U64(10 ** (DIGITS - 1))  # as likely as not, so no branch
-    digits, point = digits * U64(1 + 9 * short), point - short
+    digits, point = select(short, digits * U64(10), digits), point - short
 
     scientific = not -3 <= point <= 16
     if not scientific and point <= 0:
         store_word(text, at, POINT_ZEROS)
-        return at + 2 - point + put_digits(text, at + 2 - point, digits)
-    length, before = put_digits(text, at + 1, digits), 1 if scientific else point
-    for n in range(before):
-        text[at + n] = text[at + n + 1]
+        return at + 2 - point + put_digits(text, at + 2 - point, digits, quads)
+    length, before = put_digits(text, at + 1, digits, quads), 1 if scientific else point
+    if before == 1:
+        text[at] = text[at + 1]
+    else:
+        for n in range(before):
+            text[at + n] = text[at + n + 1]
     text[at + before] = POINT
     at += length + 1 if length > before else before
     if not scientific:
         return at
     text[at], text[at + 1], text[at + 2] = LETTER_E, PLUS if point > 0 else MINUS, ZERO
-    return put_short(text, at + 2 + (abs(point - 1) < 10), U64(abs(point - 1)))
+    return put_short(text, at + 2 + (abs(point - 1) < 10), U64(abs(point - 1)), quads)
 
 
 @kernel
-def put_float(text: Array, at: Scalar, bits: Scalar, kind: int, powers: Array) -> Scalar:
+def put_float(
+    text: Array, at: Scalar, bits: Scalar, kind: int, powers: Array, quads: Array
+) -> Scalar:
     fraction_bits, bias = float_format(kind)
     implicit = U64(1) << U64(fraction_bits)
     fraction, upper = bits & implicit - U64(1), np.int64(bits >> U64(fraction_bits))
@@ -146,15 +157,16 @@ def put_float(text: Array, at: Scalar, bits: Scalar, kind: int, powers: Array) -
     mantissa = fraction | implicit if exponent else fraction
     shift = max(exponent, 1) - bias - fraction_bits
     if mantissa == U64(0) or -trailing_zeros(mantissa) <= shift <= 0:  # a whole number
-        return put_integer(text, at, mantissa >> U64(min(-shift, 63)))
+        return put_integer(text, at, mantissa >> U64(min(-shift, 63)), quads)
     digits, power = shortest_decimal(mantissa, shift, fraction == U64(0) and exponent > 1, powers)
-    return put_decimal(text, at, digits, power)
+    return put_decimal(text, at, digits, power, quads)
 
 
 @kernel
 def print_lines(
     _: int, runs: int, indptr: Array, lead: int, leading: Array, indexed: int, columns: Array,
-    fields: int, kind: int, bits: Array, powers: Array, text: Array, prefix: Array, size: Array,
+    fields: int, kind: int, bits: Array, powers: Array, quads: Array,
+    text: Array, prefix: Array, size: Array,
 ) -> None:  # fmt: skip
     """A line per entry: its run's `lead` indices, its column if `indexed`, and its values."""
     at = 0
@@ -163,7 +175,7 @@ def print_lines(
             continue
         length = 0
         for axis in range(lead):
-            length = put_integer(prefix, length, U64(leading[axis * runs + run] + 1)) + 1
+            length = put_integer(prefix, length, U64(leading[axis * runs + run] + 1), quads) + 1
             prefix[length - 1] = SPACE
         start = load_word(prefix, 0)
         for p in range(indptr[run], indptr[run + 1]):
@@ -172,16 +184,21 @@ def print_lines(
                 store_word(text, at + n, load_word(prefix, n))
             at += length
             if indexed:
-                at = put_integer(text, at, U64(columns[p] + 1)) + 1
+                at = put_integer(text, at, U64(columns[p] + 1), quads) + 1
                 text[at - 1] = SPACE
             for field in range(fields):
                 value = U64(bits[p * fields + field])
                 if kind > UNSIGNED:
-                    at = put_float(text, at, value, kind, powers) + 1
+                    at = put_float(text, at, value, kind, powers, quads) + 1
                 else:
                     negative = kind == SIGNED and np.int64(value) < 0
                     text[at] = MINUS
-                    at = put_integer(text, at + negative, U64(0) - value if negative else value) + 1
+                    at = (
+                        put_integer(
+                            text, at + negative, U64(0) - value if negative else value, quads
+                        )
+                        + 1
+                    )
                 text[at - 1] = SPACE
             text[at - 1] = NEWLINE
     size[0] = at

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
-from spcli.formats.text.print_kernels import SLACK, print_lines
+from spcli.formats.text.print_kernels import SLACK, print_lines, quad_table
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import coordinates, unravel
@@ -55,7 +55,7 @@ def _pieces(tensor: Tensor, offset: int, transposed: bool) -> Iterator[Piece]:
 
 def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
     """Each chunk is valid until the next is asked for."""
-    kind, powers = value_kind(stream.dtype), power_table(round_up=True)
+    kind, tables = value_kind(stream.dtype), (power_table(round_up=True), quad_table())
     fields = with_values * (1 + (stream.dtype.kind == "c"))
     index_width = sum(len(str(size)) + 1 for size in stream.shape)
     spare: list[Array] = []  # buffers are reused, since fresh memory costs page faults
@@ -71,7 +71,7 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
         leading = len(piece.leading), np.array(piece.leading, np.int64)
         last = (0, NO_COLUMNS) if piece.columns is None else (1, piece.columns)
         out = text, np.zeros(index_width + SLACK, np.uint8), size
-        arguments = piece.indptr, *leading, *last, fields, kind, bits, powers, *out
+        arguments = piece.indptr, *leading, *last, fields, kind, bits, *tables, *out
         cpu.launch(print_lines, runs, *arguments, step=runs)
         return text, int(size[0])
 

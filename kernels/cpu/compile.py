@@ -40,6 +40,15 @@ def _multiply_high(context: Any, a: Any, b: Any) -> Any:
     return _instruction(types.uint64(types.uint64, types.uint64), emit)
 
 
+def _select(context: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    def emit(build: Any, *operands: Any) -> Any:
+        selected = build.select(*operands)
+        selected.set_metadata("unpredictable", build.module.add_metadata([]))
+        return selected
+
+    return _instruction(types.uint64(types.boolean, types.uint64, types.uint64), emit)
+
+
 def _address(build: Any, array: Any, at: Any, element: Any) -> Any:
     return build.bitcast(build.gep(array, [at]), element.as_pointer())
 
@@ -79,6 +88,7 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.leading_zeros: _leading_zeros,
     intrinsics.trailing_zeros: _trailing_zeros,
     intrinsics.multiply_high: _multiply_high,
+    intrinsics.select: _select,
     intrinsics.load_word: _load_word,
     intrinsics.store_word: _store_word,
     intrinsics.prefetch: _prefetch,

@@ -67,9 +67,9 @@ class Cpu(Device):
     def _load(self, kernel: Kernel, signature: tuple[str, ...]) -> Any:
         with self._lock:
             if (kernel, signature) not in self._linked:
+                began = time.perf_counter()
                 from spcli.kernels.cpu.loader import Loader
 
-                began = time.perf_counter()
                 self._loader = loader = self._loader or Loader()
                 if not (code := loader.cached(kernel, signature)):
                     self.compiling = True

@@ -36,6 +36,12 @@ def multiply_high(a: Scalar, b: Scalar) -> Scalar:
 
 
 @kernel
+def select(condition: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
+    """One of two uint64, with no branch to mispredict."""
+    return U64(chosen) if condition else U64(other)
+
+
+@kernel
 def load_word(text: Array, at: int) -> Scalar:
     """Eight bytes as a little-endian uint64."""
     word = U64(0)

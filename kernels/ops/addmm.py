@@ -1,5 +1,6 @@
 """beta C + alpha A @ B"""
 
+from spcli.kernels.dtypes import astype, is_integral, promote
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.ops.base import MaskedOp, broadcast_shapes, option
 from spcli.kernels.ops.elementwise import Add, Mul, unbroadcast
@@ -26,13 +27,6 @@ class Addmm(MaskedOp):
     alpha: PythonNumber = option("number", "X", "The factor of the product.", default=1)
     beta: PythonNumber = option("number", "Y", "The factor of C.", default=1)
 
-    def product(self) -> Matmul:
-        """Masked, unless C and the mask both make it broadcast."""
-        whole = Matmul(*self.operands[1:])
-        shape = whole.shape()
-        fits = self.mask is not None and broadcast_shapes(self.mask.shape, shape) == shape
-        return whole.replace(mask=self.mask) if fits else whole
-
     def shape(self) -> Shape:
         c, product = self.operands[0].shape, Matmul(*self.operands[1:]).shape()
         if (shape := broadcast_shapes(c, product)) is None:
@@ -40,7 +34,15 @@ class Addmm(MaskedOp):
         return self.checked(shape)
 
     def forward(self) -> Tensor:
-        terms = _scaled(self.operands[0], self.beta), _scaled(self.product().forward(), self.alpha)
+        c, a, b = self.operands
+        if not is_integral(dtype := promote([c, a, b, Number(self.alpha), Number(self.beta)])):
+            c, a, b = (astype(x, dtype) for x in self.operands)
+        product = Matmul(a, b)
+        shape = product.shape()
+        # C may make the product broadcast, and a mask of that larger shape does not fit it.
+        if self.mask is not None and broadcast_shapes(self.mask.shape, shape) == shape:
+            product = product.replace(mask=self.mask)
+        terms = _scaled(c, self.beta), _scaled(product.forward(), self.alpha)
         return Add(*terms, mask=self.mask).forward()
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
