@@ -1,21 +1,27 @@
 """Zip archives of .npy members."""
 
+import importlib.util
 import io
 import struct
-import zipfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from isal import isal_zlib
 
-from spcli.formats.npy import NpyArray
+from spcli.formats.npy import Content, NpyArray
 from spcli.formats.source import Source
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 
-# ISA-L has zlib's interface, and is several times as fast. zipfile offers no other way to use it.
-vars(zipfile).update(zlib=isal_zlib, crc32=isal_zlib.crc32)
+if TYPE_CHECKING:
+    import zipfile
+else:
+    # ISA-L has zlib's interface and several times its speed, but zipfile cannot be told to use it.
+    # So it goes into a private copy of the module, which leaves other users of zipfile alone.
+    _spec = importlib.util.find_spec("zipfile")
+    _spec.loader.exec_module(zipfile := importlib.util.module_from_spec(_spec))
+    vars(zipfile).update(zlib=isal_zlib, crc32=isal_zlib.crc32)
 
 CHUNK = 1 << 22
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -24,6 +30,57 @@ PADDING_FIELD = struct.Struct("<HH")
 PADDING_ID = 0xD935  # as Android's zipalign uses it
 ALIGNMENT = 64
 BEST_DEFLATE_RATIO = 1032
+
+
+class _Plain(Content):
+    """A stored member, which is mapped, not copied."""
+
+    def __init__(self, source: Source, entry: zipfile.ZipInfo) -> None:
+        lengths = LOCAL_HEADER.unpack(source.read_at(entry.header_offset, LOCAL_HEADER.size).data)
+        start = entry.header_offset + LOCAL_HEADER.size + sum(lengths)
+        if start + entry.file_size > len(source.buffer):
+            raise Refusal(f"{entry.filename} is cut off")
+        super().__init__(source, start, entry.file_size)
+        self.entry = entry
+
+    def check(self, checksum: int) -> None:
+        if checksum != self.entry.CRC:
+            raise Refusal(f"{self.entry.filename} is damaged: its checksum is wrong")
+
+    def whole(self) -> Any:
+        self.check(isal_zlib.crc32(content := super().whole()))
+        return content
+
+    def verify(self) -> None:
+        checksum = 0
+        for offset in range(0, self.size, CHUNK):
+            checksum = isal_zlib.crc32(self.read_at(offset, CHUNK), checksum)
+        self.check(checksum)
+
+
+class _Packed(Content):
+    """A compressed member. zipfile checks its checksum on reaching its end."""
+
+    seeks = False
+
+    def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        self.archive, self.entry, self.size = archive, entry, entry.file_size
+        self.file = archive.open(entry)
+
+    def read_at(self, offset: int, count: int) -> Any:
+        self.file.seek(offset)
+        inflated, at = cpu.empty(min(count, self.size - offset), np.uint8), 0
+        while chunk := self.file.read(min(CHUNK, inflated.size - at)):
+            inflated[at : (at := at + len(chunk))] = np.frombuffer(chunk, np.uint8)
+        if at != inflated.size:
+            raise Refusal(f"{self.entry.filename} is cut off")
+        return inflated
+
+    def whole(self) -> Any:
+        return self.read_at(0, self.size)
+
+    def reopened(self) -> Content:
+        return _Packed(self.archive, self.entry)
 
 
 class Archive:
@@ -49,24 +106,9 @@ class Archive:
             entry.file_size > BEST_DEFLATE_RATIO * (min(entry.compress_size, len(self.buffer)) + 1)
         ):
             raise Refusal(f"the array '{name}' declares more bytes than the file can hold")
-        opener: Any = self.zip.open
-        return NpyArray(lambda: opener(entry), entry.file_size, lambda: self._whole(entry))
-
-    def _whole(self, entry: zipfile.ZipInfo) -> Any:
-        if entry.compress_type == zipfile.ZIP_STORED:  # mapped, not copied
-            lengths = LOCAL_HEADER.unpack_from(self.buffer, entry.header_offset)
-            start = entry.header_offset + LOCAL_HEADER.size + sum(lengths)
-            content = self.buffer[start : start + entry.file_size]
-            if len(content) != entry.file_size or isal_zlib.crc32(content) != entry.CRC:
-                raise Refusal(f"{entry.filename} is damaged: its checksum is wrong")
-            return content
-        inflated, at = cpu.empty(entry.file_size, np.uint8), 0
-        with self.zip.open(entry) as member:
-            while chunk := member.read(CHUNK):
-                inflated[at : (at := at + len(chunk))] = np.frombuffer(chunk, np.uint8)
-        if at != entry.file_size:
-            raise Refusal(f"{entry.filename} is cut off")
-        return inflated
+        if entry.compress_type == zipfile.ZIP_STORED:
+            return NpyArray(_Plain(self.source, entry))
+        return NpyArray(_Packed(self.zip, entry))
 
 
 class _Chunks(io.RawIOBase):

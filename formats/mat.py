@@ -13,7 +13,7 @@ import numpy as np
 from isal import isal_zlib
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Stored, checked_sizes, checked_values, in_order
+from spcli.formats.stored import Contents, Stored, checked_sizes, checked_values, in_order, sole
 from spcli.kernels.canonical import checked_csr
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
@@ -35,7 +35,7 @@ ELEMENT_TYPES = {
     12: "i8",
     13: "u8",
 }
-STRUCT, SPARSE, OPAQUE = 2, 5, 17
+STRUCT, CHAR, SPARSE, OPAQUE = 2, 4, 5, 17
 NUMERIC_CLASSES = dict(
     enumerate(("f8", "f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), SPARSE)
 )
@@ -96,11 +96,15 @@ class Variable(Stored):
         self.name = bytes(_next(head).content).decode(errors="replace")
         self.layout = "csc" if self.matlab_class == SPARSE else "dense"
 
+    @property
+    def is_record(self) -> bool:
+        return self.matlab_class == STRUCT and set(self.sizes.numbers()) == {1}
+
     def body(self) -> Iterator[Element]:
         return iter(list(self.element.inflated(whole=True).parts())[3:])
 
     def fields(self) -> Iterator[tuple[str, "Variable"]]:
-        if self.matlab_class != STRUCT or set(self.sizes.numbers()) != {1}:
+        if not self.is_record:
             return
         body = self.body()
         width, names = int(_next(body).numbers()[0]), bytes(_next(body).content)
@@ -150,7 +154,12 @@ def contents(source: Source) -> Contents:
         if (variable := Variable(element)).name:  # a nameless one is MATLAB's own bookkeeping
             found.update(_with_fields(variable.name, variable))
     tensors = {name: x for name, x in found.items() if x.matlab_class in NUMERIC_CLASSES}
-    default = SUITESPARSE_MATRIX if SUITESPARSE_MATRIX in tensors else None
+    # A cell array may be where the matrices are, so a lone number beside it is no default.
+    is_plain = all(
+        x.matlab_class in (CHAR, *NUMERIC_CLASSES) or x.is_record for x in found.values()
+    )
+    default = sole(list(tensors)) if is_plain else None
+    default = SUITESPARSE_MATRIX if SUITESPARSE_MATRIX in tensors else default
     return Contents(
         list(tensors), tensors.get, default, lambda: (x for x in found if x not in tensors)
     )

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Stored
+from spcli.formats.stored import Contents, Entries, Stored
 from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
 from spcli.formats.text.entries import Fields, read_batches
 from spcli.formats.text.lines import Lines, words_of
 from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.kernel import Array
+from spcli.kernels.layout import empty_like
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
 
@@ -102,10 +102,13 @@ class MatrixMarket(Stored):
             if is_sparse and self.symmetry != "general"
             else None,
         )
+        self.size = self.fields.size(self.text_size) * (1 + (self.symmetry != "general"))
 
-    def batches(self, batch: int | None = None) -> Iterator[tuple[tuple[Array, ...], Array]]:
-        """The entries of a coordinate file, unsorted."""
-        for coords, values in read_batches(self.lines, self.fields, self.text_size, batch):
+    def outline(self) -> Coo | None:
+        return None if self.layout == "dense" else empty_like(self.shape, self.fields.dtype)
+
+    def batches(self, entries: int | None = None) -> Iterator[Entries]:
+        for coords, values in read_batches(self.lines, self.fields, self.text_size, entries):
             general = self.symmetry == "general"
             yield (coords, values) if general else mirror(coords, values, self.symmetry)
 

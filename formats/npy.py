@@ -1,8 +1,9 @@
 """NumPy's .npy: one dense array. It is also the form of each member of an .npz."""
 
 import io
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+import threading
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -14,16 +15,39 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import DType, Shape, check_shape
 
+LONGEST_HEADER = 10240  # NumPy refuses longer ones
+
+
+class Content:
+    """The bytes of an .npy that is a whole file. An archive has other kinds."""
+
+    seeks = True
+
+    def __init__(self, source: Source, start: int, size: int) -> None:
+        self.source, self.start, self.size = source, start, size
+
+    def whole(self) -> Any:
+        return self.source.buffer[self.start : self.start + self.size]
+
+    def read_at(self, offset: int, count: int) -> Any:
+        return self.source.read_at(self.start + offset, min(count, self.size - offset))
+
+    def verify(self) -> None:
+        """A bare file has no checksum."""
+
+    def reopened(self) -> "Content":
+        return self
+
 
 class NpyArray(FileArray):
-    def __init__(self, open_file: Callable[[], BinaryIO], size: int, whole: Callable[[], Any]):
-        """`whole` gives a buffer of all `size` bytes, header included."""
-        self.open_file, self.size, self.whole = open_file, size, whole
-        file = open_file()
+    def __init__(self, content: Content) -> None:
+        self.content, self.size, self.seeks = content, content.size, content.seeks
+        file = io.BytesIO(content.read_at(0, LONGEST_HEADER))
         old = npy_format.read_magic(file) == (1, 0)
         read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
         self.shape, self.column_major, self.dtype = read(file)
         self.start = file.tell()
+        self._lock, self._whole = threading.Lock(), None
 
     def check(self) -> None:
         check_shape(self.shape)
@@ -35,22 +59,27 @@ class NpyArray(FileArray):
 
     def read(self) -> Array:
         self.check()
+        with self._lock:  # the rows of one array may be asked for at the same time
+            self._whole = self.content.whole() if self._whole is None else self._whole
         order: Any = "F" if self.column_major else "C"
-        return np.ndarray(self.shape, self.dtype, self.whole(), self.start, order=order)
+        return np.ndarray(self.shape, self.dtype, self._whole, self.start, order=order)
 
-    def reader(self) -> Callable[[int], Array]:
+    def part(self, first: int, last: int) -> Array:
         self.check()
-        file = self.open_file()
-        file.read(self.start)
-        return lambda count: np.frombuffer(file.read(count * self.dtype.itemsize), self.dtype)
+        offset, count = (n * self.dtype.itemsize for n in (first, last - first))
+        return np.frombuffer(
+            self.content.read_at(self.start + offset, count), self.dtype, last - first
+        )
+
+    def verify(self) -> None:
+        self.content.verify()
+
+    def reopened(self) -> "NpyArray":
+        return NpyArray(self.content.reopened())
 
 
 def contents(source: Source) -> Contents:
-    def rewound() -> BinaryIO:
-        source.file.seek(0)
-        return source.file  # type: ignore[no-any-return]
-
-    return Contents.single(DenseArray(NpyArray(rewound, len(source.buffer), lambda: source.buffer)))
+    return Contents.single(DenseArray(NpyArray(Content(source, 0, len(source.buffer)))))
 
 
 def header(shape: Shape, dtype: DType) -> bytes:

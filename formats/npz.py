@@ -1,6 +1,7 @@
 """.npz as SciPy, pydata/sparse and graph data sets write it."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -9,31 +10,33 @@ import numpy as np
 from spcli.formats import arrays, npy
 from spcli.formats.archive import Archive, zipped
 from spcli.formats.source import Source
+from spcli.formats.sparse_arrays import Compressed, Coordinates, read_all
 from spcli.formats.spool import Spool, replay
 from spcli.formats.stored import (
-    Compressed,
     Contents,
-    Coordinates,
     DenseArray,
+    FileArray,
     Lazy,
     Stored,
     check_fill,
     checked_sizes,
     checked_values,
-    read_all,
+    sole,
 )
 from spcli.kernels.canonical import check_indices, check_integers, check_pointers, checked_coo
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.rows import row_lengths
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import Shape, Tensor
+from spcli.kernels.tensor import MAX_RANK, Shape, Tensor
 
-PATTERN_KEYS = ("indptr", "coords", "row", "offsets")
-KEYS = (
-    *PATTERN_KEYS,
-    *("data", "shape", "indices", "col", "format", "fill_value", "compressed_axes", "_is_array"),
-)
+COMPRESSED_KEYS = ("indptr", "indices")
+KEYS = {
+    **dict.fromkeys(("csr", "csc", "bsr"), COMPRESSED_KEYS),
+    "gcxs": (*COMPRESSED_KEYS, "compressed_axes"),
+    "dia": ("offsets",),
+}
+COMMON_KEYS = ("data", "shape", "format", "fill_value", "_is_array")
 
 
 def _bsr(shape: Shape, indptr: Array, indices: Array, blocks: Array) -> Tensor:
@@ -61,6 +64,32 @@ def _dia(shape: Shape, offsets: Array, diagonals: Array) -> Tensor:
     return checked_coo(shape, [rows[inside], columns[inside]], diagonals[which, columns][inside])
 
 
+class _Row(FileArray):
+    """One axis's indices, in the array of all coordinates."""
+
+    def __init__(self, coords: npy.NpyArray, row: int) -> None:
+        self.coords, self.row = coords, row
+        self.shape, self.dtype = coords.shape[1:], coords.dtype
+
+    @cached_property
+    def own(self) -> npy.NpyArray:
+        """With a position of its own in a deflated member."""
+        return self.coords.reopened()
+
+    def read(self) -> Array:
+        return self.coords.read()[self.row]  # type: ignore[no-any-return]
+
+    def part(self, first: int, last: int) -> Array:
+        rank, length = self.coords.shape
+        if self.coords.column_major:
+            return self.own.part(first * rank, last * rank)[self.row :: rank]
+        return self.own.part(self.row * length + first, self.row * length + last)
+
+    def verify(self) -> None:
+        if not self.row:
+            self.coords.verify()
+
+
 class _Keys:
     """The arrays of one sparse tensor, which share a prefix."""
 
@@ -77,16 +106,34 @@ class _Keys:
         if "format" in self:
             name = self["format"].read().item()
             return (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).lower()
-        if "indptr" in self:
-            return "gcxs" if "compressed_axes" in self else "csr"
+        if "compressed_axes" in self:
+            return "gcxs"
+        if "indptr" in self:  # CSR, unless the pointers show otherwise
+            counts = [(size + 1,) for size in checked_sizes(self["shape"].read())]
+            return (
+                "csc"
+                if self["indptr"].shape not in counts[:1] and self["indptr"].shape in counts
+                else "csr"
+            )
         return "dia" if "offsets" in self else "coo"
+
+    def is_sparse(self) -> bool:
+        return "shape" in self and any(
+            x in self for x in ("format", "indptr", "coords", "row", "offsets")
+        )
+
+    def names(self) -> set[str]:
+        own = KEYS.get(self.format(), ("coords",) if "coords" in self else ("row", "col"))
+        return {self.prefix + key for key in (*COMMON_KEYS, *own)}
 
     def stored(self) -> Stored:
         kind, shape, values = self.format(), checked_sizes(self["shape"].read()), self["data"]
         if "fill_value" in self:
             check_fill(self["fill_value"].read())
         if kind == "coo" and "coords" in self:
-            return Lazy("coo", lambda: self.from_coords(shape))
+            if len((coords := self["coords"]).shape) != 2 or coords.shape[0] > MAX_RANK:
+                raise Refusal("its coords are not an array with a row for each axis")
+            return Coordinates(shape, [_Row(coords, n) for n in range(coords.shape[0])], values)
         if kind == "coo":
             return Coordinates(shape, [self["row"], self["col"]], values)
         if kind in ("csr", "gcxs") and len(shape) == 1:
@@ -104,21 +151,13 @@ class _Keys:
             return Lazy(kind, lambda: _bsr(shape, *read_all(*parts)))
         return Compressed(shape, *parts, order=(0, 1) if kind == "csr" else (1, 0))
 
-    def from_coords(self, shape: Shape) -> Tensor:
-        coords, values = read_all(self["coords"], self["data"])
-        if coords.ndim != 2:
-            raise Refusal("its coords are not a 2-D array")
-        return checked_coo(shape, list(np.require(coords, None, "A")), checked_values(values))
-
 
 def contents(source: Source) -> Contents:
     archive = Archive(source)
     prefixes = [name.removesuffix("data") for name in archive.entries if name.endswith("data")]
-    groups = {prefix.rstrip("_."): _Keys(archive, prefix) for prefix in prefixes}
-    sparse = {name: keys for name, keys in groups.items() if any(k in keys for k in PATTERN_KEYS)}
-    if "format" in archive and "shape" in archive:  # so that a missing array is named
-        sparse[""] = _Keys(archive, "")
-    taken = {keys.prefix + key for keys in sparse.values() for key in KEYS}
+    groups = {prefix.rstrip("_."): _Keys(archive, prefix) for prefix in ("", *prefixes)}
+    sparse = {name: keys for name, keys in groups.items() if keys.is_sparse()}
+    taken = {name for keys in sparse.values() for name in keys.names()}
     others = [name for name in archive.entries if name not in taken]
     dense = [name for name in others if archive[name].dtype.kind in "biufc"]
     if others and not (sparse or dense):
@@ -133,7 +172,10 @@ def contents(source: Source) -> Contents:
         yield from (name for name in others if name not in dense)
         yield from (name for name in archive.zip.namelist() if not name.endswith(".npy"))
 
-    return Contents([*sparse, *dense], open_member, "" if "" in sparse else None, extras)
+    # A pickled object may be the matrix, so a lone array beside it is no default.
+    is_plain = not any(archive[name].dtype.hasobject for name in others)
+    default = "" if "" in sparse else sole([*sparse, *dense]) if is_plain else None
+    return Contents([*sparse, *dense], open_member, default, extras)
 
 
 def _in_turn(stream: Stream) -> list[Iterable[Any]]:

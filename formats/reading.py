@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, Stored
-from spcli.kernels.errors import Refusal
+from spcli.kernels.errors import Explained, Refusal
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HDF5_OFFSETS = (0, *(512 << n for n in range(7)))  # after a user block, as in MATLAB's files
@@ -44,26 +44,32 @@ def recognise(source: Source) -> str:
         return found
     if not (text := source.head.decode("utf-8-sig", errors="replace").lstrip()):
         raise Refusal("it is empty")
-    if text[0] == "%" or re.search(r"(?im)^\s*%+\s*matrixmarket", text):
+    if re.search(r"(?im)^\s*%+\s*matrixmarket", text):
         return "mtx"
+    if text[0] == "%":
+        return "tns" if source.is_named("tns") else "mtx"
     if text[0] == "<":
         raise Refusal("it is a web page (HTML or XML), not a tensor: the download failed")
     if text.startswith("version https://git-lfs"):
         raise Refusal("it is a Git LFS pointer, not the file itself: run `git lfs pull`")
     if "\0" in text:
-        raise Refusal("it is in no known format; text must be ASCII or UTF-8, not UTF-16")
-    if re.search(r"(?i)\.mtx(\.\w+)?$", source.name):
+        raise Refusal("it is binary of no known format, or text in UTF-16 instead of UTF-8")
+    if source.is_named("mtx"):
         return "mtx"  # which names the missing banner
     if not re.match(r"(?i)[#0-9+.-]|inf|nan", text):
         raise Refusal("it is in no known format: not Matrix Market, FROSTT, NumPy, HDF5 or MATLAB")
     return "tns"
 
 
-def split_member(word: str) -> tuple[str, str]:
+def _is_input(path: str) -> bool:
+    return path == "-" or os.path.exists(path)
+
+
+def split_member(word: str, is_path: Callable[[str], bool] = _is_input) -> tuple[str, str]:
     """PATH or PATH:MEMBER. A path that exists wins."""
     if not os.path.lexists(word):
         for colon in reversed([at for at, letter in enumerate(word) if letter == ":"]):
-            if word[:colon] == "-" or os.path.exists(word[:colon]):
+            if is_path(word[:colon]):
                 return word[:colon], word[colon + 1 :]
     return word, ""
 
@@ -78,7 +84,7 @@ def blamed(name: str, doing: str = "read") -> Iterator[None]:
     """Turn whatever goes wrong with a file into a refusal that names it."""
     try:
         yield
-    except (BrokenPipeError, MemoryError):
+    except (BrokenPipeError, MemoryError, Explained):
         raise
     except Refusal as refusal:
         raise Refusal(f"{name}: {refusal}") from refusal
@@ -101,10 +107,11 @@ class Opened(NamedTuple):
         names = self.contents.names
         if member and list(names) == [""] and self.format in ("mtx", "tns", "npy"):
             raise Refusal(f"a {READERS[self.format][1]} file has no members")
-        if (name := member or self.contents.implied) is None:
+        if (name := member or self.contents.default) is None:
             if not names:
                 raise Refusal("it holds no tensor")
-            raise Refusal(f"it holds several tensors; add :MEMBER to choose from {listing(names)}")
+            state = "holds several tensors" if names[1:] else "has no default tensor"
+            raise Refusal(f"it {state}; add :MEMBER to choose from {listing(names)}")
         if (stored := self.contents.open(name)) is None:
             raise Refusal(f"it has no tensor '{name}'; it holds {listing(names) or 'none'}")
         return stored
@@ -121,6 +128,6 @@ def open_path(path: str) -> Opened:
     """`-` is standard input. The file is closed when nothing refers to it any more."""
     if path != "-":
         return open_source(Source.of_file(open(path, "rb"), path))
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         raise Refusal("it is a terminal; name a file, or pipe one in")
     return open_source(Source.of_file(sys.stdin.buffer, path))

@@ -9,8 +9,12 @@ import stat
 from functools import cached_property
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from spcli.formats import compression
+from spcli.formats.spool import Spool
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.kernel import Array
 
 HEAD = 1 << 16  # bytes from which the format is recognised
 PIPE_BUFFER = 1 << 20
@@ -51,6 +55,10 @@ class Source:
         whole = stat.S_ISREG(status.st_mode) and file.tell() == 0
         return cls(file, name, status.st_size if whole else 0)
 
+    def is_named(self, suffix: str) -> bool:
+        """A name only settles what the content leaves open."""
+        return suffix in self.name.lower().split(".")[1:][-2:]
+
     def stream(self) -> BinaryIO:
         """The content from its start. Unless it is a regular file, this works only once."""
         if self.size:
@@ -67,9 +75,9 @@ class Source:
         stream, limit = self.stream(), min(cpu.free_memory() // 8, 1 << 32)
         while chunk := stream.read(PIPE_BUFFER):
             if isinstance(copy, io.BytesIO) and copy.tell() > limit:
-                import tempfile
-
-                chunk, copy = copy.getvalue() + chunk, tempfile.TemporaryFile()  # noqa: SIM115
+                held, copy = copy, Spool.open()
+                copy.write(held.getbuffer())
+                del held
             copy.write(chunk)
         copy.flush()
         return copy
@@ -80,3 +88,18 @@ class Source:
         if isinstance(self.file, io.BytesIO):
             return self.file.getbuffer()
         return memoryview(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    def read_into(self, offset: int, target: memoryview) -> int:
+        """Unlike `buffer`, this leaves none of a large file resident."""
+        if isinstance(self.file, io.BytesIO):
+            part = self.buffer[offset : offset + len(target)]
+            target[: len(part)] = part
+            return len(part)
+        done = 0
+        while count := os.preadv(self.file.fileno(), [target[done:]], offset + done):
+            done += count
+        return done
+
+    def read_at(self, offset: int, count: int) -> Array:
+        part = cpu.empty(count, np.uint8)
+        return part[: self.read_into(offset, part.data)]

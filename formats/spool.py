@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from spcli.kernels.errors import Explained, show_bytes
+
 CHUNK = 1 << 22
 
 
@@ -14,6 +16,17 @@ class Spool:
         import tempfile
 
         return tempfile.TemporaryFile(dir=cls.folder)
+
+    @classmethod
+    def require(cls, size: int, what: str) -> None:
+        """Refuse before writing more than the disk has room for."""
+        import shutil
+        import tempfile
+
+        folder = cls.folder or tempfile.gettempdir()
+        if size > (free := shutil.disk_usage(folder).free):
+            sizes = f"{show_bytes(size)} of disk, but {show_bytes(free)} is free"
+            raise Explained(f"{what} needs at least {sizes} in {folder}")
 
 
 def replay(file: BinaryIO) -> Iterator[bytes]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spcli.kernels.canonical import checked_coo, checked_csr
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import Axes, Dense, DType, Shape, Tensor, check_shape
+from spcli.kernels.tensor import Axes, Coo, Dense, DType, Shape, Tensor, check_shape
+
+Entries = tuple[tuple[Array, ...], Array]  # coordinates and values
 
 
 class FileArray(ABC):
@@ -20,13 +20,20 @@ class FileArray(ABC):
 
     shape: Shape
     dtype: DType
+    seeks = True  # if not, parts are cheap only in ascending order
 
     @abstractmethod
     def read(self) -> Array: ...
 
     @abstractmethod
-    def reader(self) -> Callable[[int], Array]:
-        """A function that gives the next so many items of a flat array, and keeps none."""
+    def part(self, first: int, last: int) -> Array:
+        """Some items, in the file's order. Nothing stays in memory or mapped."""
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse claims that the file cannot meet, without reading the array."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Make the checks that `read` makes and `part` cannot."""
 
     @property
     def nbytes(self) -> int:
@@ -36,25 +43,35 @@ class FileArray(ABC):
 class Stored(ABC):
     layout: str  # as the file has it; 2-D coordinate text counts as csr
     kind: str = ""  # the convention, where its format has several
+    member = ""  # its name in an archive of files, in which lines are counted
+    size = 0  # of the tensor in memory, in bytes, as far as a header tells
+    is_bounded = False  # the outline's sizes are only bounds: each axis ends at its largest index
 
     @abstractmethod
     def load(self) -> Tensor: ...
+
+    def outline(self) -> Coo | None:
+        """The shape and dtype, as a tensor with no entries; None if `batches` cannot be used."""
+        return None
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        """The entries in the file's order, about so many at a time, with their indices checked."""
+        raise NotImplementedError
 
 
 class Contents(NamedTuple):
     names: Sequence[str]  # of the tensors; "" for one that is the whole file
     open: Callable[[str], Stored | None]
-    default: str | None = None  # where there are several
+    default: str | None = None  # the tensor that is meant when no member is named
     extras: Callable[[], Iterator[str]] = lambda: iter(())  # what is there beside the tensors
 
     @classmethod
     def single(cls, stored: Stored) -> "Contents":
-        return cls([""], {"": stored}.get)
+        return cls([""], {"": stored}.get, "")
 
-    @property
-    def implied(self) -> str | None:
-        """The tensor that is meant when no member is named."""
-        return self.names[0] if len(self.names) == 1 else self.default
+
+def sole(names: Sequence[str]) -> str | None:
+    return names[0] if len(names) == 1 else None
 
 
 def checked_values(array: Array) -> Array:
@@ -85,19 +102,6 @@ def check_fill(fill: Array) -> None:
         raise Refusal(f"its fill value is {fill.ravel()[0]}, but absent entries must be zero")
 
 
-def read_all(*arrays: FileArray) -> list[Array]:
-    large = sum(array.nbytes for array in arrays) > 1 << 22
-    return list((cpu.map if large else map)(lambda array: array.read(), arrays))
-
-
-def check_lengths(values: FileArray, *indices: FileArray) -> None:
-    """Before any of them is read."""
-    for array in indices:
-        if array.shape != values.shape:
-            counts = f"{math.prod(array.shape):,} indices for {math.prod(values.shape):,} values"
-            raise Refusal(f"lengths disagree: {counts}")
-
-
 def in_order(tensor: Tensor, shape: Shape, order: Axes) -> Tensor:
     """The tensor of this shape whose cells a file lists with the axes in this order."""
     if tensor.shape == shape and order == tuple(range(len(shape))):
@@ -120,48 +124,9 @@ class DenseArray(Stored):
     layout = "dense"
 
     def __init__(self, cells: FileArray, kind: str = "") -> None:
-        self.cells, self.kind = cells, kind
+        cells.check()
+        self.cells, self.kind, self.size = cells, kind, cells.nbytes
 
     def load(self) -> Tensor:
         check_shape(self.cells.shape)
         return Dense(checked_values(self.cells.read()))
-
-
-class Coordinates(Stored):
-    layout = "coo"
-
-    def __init__(self, shape: Shape, coords: Sequence[FileArray], values: FileArray) -> None:
-        check_lengths(values, *coords)
-        self.shape, self.coords, self.values = shape, coords, values
-
-    def load(self) -> Tensor:
-        values, *coords = read_all(self.values, *self.coords)
-        return checked_coo(
-            self.shape, [np.require(x, None, "A") for x in coords], checked_values(values)
-        )
-
-
-class Compressed(Stored):
-    """A CSR matrix whose rows run over the first `row_axes` axes of `order`."""
-
-    def __init__(
-        self, shape: Shape, indptr: FileArray, indices: FileArray, values: FileArray,
-        order: Axes = (0, 1), row_axes: int = 1, kind: str = "",
-    ) -> None:  # fmt: skip
-        if sorted(order) != list(range(len(shape))):
-            raise Refusal(f"its {len(shape)} axes do not fit its compressed layout")
-        self.shape, self.order, self.kind = shape, order, kind
-        self.indptr, self.indices, self.values = indptr, indices, values
-        self.layout = "csc" if order == (1, 0) else "csr"
-        sizes = [shape[axis] for axis in order]
-        self.matrix_shape = math.prod(sizes[:row_axes]), math.prod(sizes[row_axes:])
-        check_lengths(values, indices)
-        if indptr.shape != (self.matrix_shape[0] + 1,):
-            counts = f"{math.prod(indptr.shape):,} pointers, not {self.matrix_shape[0] + 1:,}"
-            raise Refusal(f"lengths disagree: {counts}")
-
-    def load(self) -> Tensor:
-        values, indices, indptr = read_all(self.values, self.indices, self.indptr)
-        pattern = (np.require(array, None, "A") for array in (indptr, indices))
-        matrix = checked_csr(self.matrix_shape, *pattern, checked_values(values))  # type: ignore[call-arg]
-        return in_order(matrix, self.shape, self.order)

@@ -5,8 +5,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from spcli.formats.mtx import MatrixMarket
+from spcli.formats.reading import blamed
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Stored
+from spcli.formats.stored import Contents, Stored, sole
 
 
 def contents(source: Source) -> Contents:
@@ -24,8 +25,11 @@ def contents(source: Source) -> Contents:
             return None
         entry = files.get(name) or files[named[0]]
         member: Any = archive.extractfile(entry)
-        return MatrixMarket(Source(member, name, min(entry.size, len(source.buffer))))
+        with blamed(name):
+            stored = MatrixMarket(Source(member, name, min(entry.size, len(source.buffer))))
+        stored.member = name
+        return stored
 
     extras = (str(path) for path in paths if path not in matrices)
-    default = main[0] if len(main) == 1 else None
-    return Contents(list(map(str, matrices)), open_member, default, lambda: extras)
+    names = list(map(str, matrices))
+    return Contents(names, open_member, sole(main or names), lambda: extras)

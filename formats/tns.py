@@ -6,18 +6,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Lazy, Stored
+from spcli.formats.stored import Contents, Entries, Lazy, Stored
 from spcli.formats.text.entries import Fields, read_batches
 from spcli.formats.text.lines import Lines, words_of
 from spcli.formats.text.numbers import show_number, typed_number, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
+from spcli.kernels.layout import empty_like
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import INDEX_LIMIT, Coo, Number, Shape, Tensor, check_shape
 
 # Without this comment, each axis is as long as its largest index, and values are float64.
 COMMENT = re.compile(rf"# spcli shape=([0-9,]+) dtype=({'|'.join(DTYPE_NAMES)}) entries=([0-9]+)")
+NAME_IT = "if it is FROSTT (indices and a value), name it .tns"
 
 
 class Frostt(Stored):
@@ -33,6 +35,7 @@ class Frostt(Stored):
         else:
             raise Refusal("it is empty but for comments")
         self.layout = "csr" if len(self.fields.sizes) == 2 else "coo"
+        self.size, self.is_bounded = self.fields.size(source.size), self.shape is None
 
     def read_header(self, line: str) -> bool:
         """Whether this line tells what the entries look like."""
@@ -44,17 +47,28 @@ class Frostt(Stored):
         if not (words := words_of(line)):
             return False
         if len(words) < 2:
-            raise Refusal("an entry needs at least one index and a value")
+            raise Refusal("an entry is indices and a value, separated by blanks and not by commas")
+        # Edge lists and dense tables are lines of numbers too.
+        is_doubtful = all(x.isdigit() for x in words) if len(words) == 2 else "." in words[0]
+        if is_doubtful and not self.source.is_named("tns"):
+            raise Refusal(f"this may be an edge list or a dense table; {NAME_IT}")
         self.fields = Fields(check_shape((INDEX_LIMIT - 1,) * (len(words) - 1)), np.dtype(float))
         self.lines.put_back(line)
         return True
 
+    def outline(self) -> Coo:
+        return empty_like(self.fields.sizes, self.fields.dtype)
+
+    def batches(self, entries: int | None = None) -> Iterator[Entries]:
+        return read_batches(self.lines, self.fields, self.source.size, entries)
+
     def load(self) -> Tensor:
-        ((coords, values),) = read_batches(self.lines, self.fields, self.source.size)
+        ((coords, values),) = self.batches()
         shape = self.shape or tuple(int(indices.max()) + 1 for indices in coords)
-        first = (*(indices[0] + 1 for indices in coords), values[0]) if values.size else ()
-        if not self.shape and ".tns" not in self.source.name and first == (*shape, values.size - 1):
-            raise Refusal("its first line looks like Matrix Market sizes, but it has no banner")
+        if not self.shape and len(shape) == 2 and not self.source.is_named("tns"):
+            is_corner = tuple(indices[0] + 1 for indices in coords) == shape
+            if is_corner and values[0] >= values.size - 1 > 0 and values[0].is_integer():
+                raise Refusal(f"it starts like Matrix Market without its banner; {NAME_IT}")
         return canonical(Coo(shape, coords, values))
 
 
@@ -66,7 +80,9 @@ def contents(source: Source) -> Contents:
 
 def chunks(stream: Stream) -> Iterator[bytes | memoryview]:
     if not stream.shape:
-        yield from (f"{show_number(block.values[()])}\n".encode() for block in stream.blocks)
+        yield from (
+            f"{show_number(block.values[()], point=True)}\n".encode() for block in stream.blocks
+        )
         return
     from spcli.formats.text.printer import lines_of
 

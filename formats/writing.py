@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any, BinaryIO
 
 from spcli.formats import atomic, compression
-from spcli.formats.reading import binary_format, blamed, listing, open_source
+from spcli.formats.reading import binary_format, blamed, listing, open_source, split_member
 from spcli.formats.source import Source, widen_pipe
 from spcli.formats.spool import Spool, replay
 from spcli.kernels.errors import Refusal
@@ -51,12 +51,17 @@ def _suffixes(path: str) -> tuple[str | None, str | None]:
 
 def _split_member(word: str) -> tuple[str, str]:
     """The path need not exist yet, so a known suffix marks its end too."""
-    if not os.path.lexists(word):
-        for colon in re.finditer(":", word):
-            path, member = word[: colon.start()], word[colon.end() :]
-            if os.path.isfile(path) or (_suffixes(path)[0] and not os.path.isdir(path)):
-                return path, "/".join(x for x in member.split("/") if x not in ("", "."))
-    return word, ""
+    folder, name = os.path.split(word)
+    if os.path.isdir(folder) and ":" not in name:
+        return word, ""
+    path, member = split_member(word, lambda path: os.path.isfile(path) or bool(_suffixes(path)[0]))
+    return path, "/".join(step for step in member.split("/") if step not in ("", "."))
+
+
+def _descriptor(path: str) -> int | None:
+    if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]+)", path):
+        return int(numbered[1])
+    return {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}.get(path)
 
 
 class OutputPath:
@@ -64,10 +69,7 @@ class OutputPath:
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, "standard output" if path == "-" else path
-        named = re.fullmatch(r"/dev/(?:fd/([0-9]+)|stdout|stderr)|/proc/self/fd/([0-9]+)|-", path)
-        self.descriptor = (
-            int(named[1] or named[2] or 1 + (path == "/dev/stderr")) if named else None
-        )
+        self.descriptor = _descriptor(path)
         self.target = os.path.realpath(path)
         self.is_original = False  # the old file holds data that running again would not bring back
         with blamed(self.name, "write"):
@@ -89,6 +91,14 @@ class OutputPath:
     @property
     def is_pipe(self) -> bool:
         return stat.S_ISFIFO(self.mode) or stat.S_ISSOCK(self.mode)
+
+    def check_holds_no_tensor(self) -> None:
+        """For a side output, whose path is easily mistyped as an operand's."""
+        if self.is_file and self.mode and os.access(self.path, os.R_OK):
+            with blamed(self.name, "write"), open(self.path, "rb") as file:
+                head = Source.of_file(file, self.path).head
+                if _suffixes(self.path)[0] or binary_format(head) or head.startswith(b"%%"):
+                    raise Refusal("it holds a tensor, which a report must not replace")
 
     def open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         if self.is_file:
@@ -115,7 +125,7 @@ class Destination(OutputPath):
         named, self.codec = _suffixes(path)
         self.format = named or to  # None for standard output, until the operands tell
         with blamed(self.name, "write"):
-            if named and to and to != named.removesuffix("ad"):
+            if named and to and to != ("h5" if named in HDF5_FORMATS else named):
                 raise Refusal(f"its suffix contradicts --to {to}")
             if self.is_file and not self.format:
                 raise Refusal("its suffix names no format: use .mtx, .npz, .h5, .npy, .tns or --to")
@@ -147,7 +157,7 @@ class Destination(OutputPath):
                 return
             try:
                 contents = open_source(source).contents
-                others = [name for name in contents.names if name != contents.implied]
+                others = [name for name in contents.names if name != contents.default]
                 others += contents.extras()
             except Exception as error:
                 raise Refusal(
@@ -163,8 +173,8 @@ class Destination(OutputPath):
         if self.compress and self.format not in ("npz", *HDF5_FORMATS):
             raise Refusal(f"--compress is for npz and h5; for {self.format}, end the path in .gz")
 
-    def layout_for(self, natural: str, asked: str | None) -> str:
-        layouts = LAYOUTS[str(self.format)]
+    def layout_for(self, natural: str, asked: str | None, rank: int = 2) -> str:
+        layouts = ("dense",) if self.format == "h5ad" and rank != 2 else LAYOUTS[str(self.format)]
         if asked and asked not in layouts:
             raise Refusal(f"{self.name}: {self.format} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])

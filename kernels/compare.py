@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcli.kernels.dtypes import is_integral, widest
+from spcli.kernels.dtypes import inexact, widest
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
 from spcli.kernels.primitives.coordinates import positions_of
@@ -33,9 +33,7 @@ class Finding(NamedTuple):
 def _split(values: Array) -> tuple[Array, Any]:
     """Two floating-point parts whose sum is exact."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
-        return values.astype(
-            np.float64 if is_integral(values.dtype) else widest(values.dtype), copy=False
-        ), 0
+        return values.astype(widest(inexact(values.dtype)), copy=False), 0
     low = values & LOW_BITS
     return (values - low).astype(np.float64), low.astype(np.float64)
 
@@ -66,7 +64,7 @@ def compare(
 
     def too_far(x: Array, y: Array) -> Array:
         errors = _errors(x, y)
-        allowed = atol + rtol * abs(_split(y)[0] + _split(y)[1]) if rtol else atol
+        allowed = atol + rtol * abs(y.astype(widest(inexact(y.dtype)))) if rtol else atol
         return (errors > allowed) | (errors == np.inf)  # type: ignore[no-any-return]
 
     wrong = a.device.map_values(too_far, x, y)

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spcli.kernels.errors import Refusal, show_bytes
+from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.kernel import Array, Kernel
 
 if TYPE_CHECKING:
     from spcli.kernels.tensor import Csr
-
-ALWAYS_FITS = 1 << 26  # bytes; smaller allocations skip the question to the operating system
 
 _owners: dict[type, Device] = {}
 
@@ -27,8 +25,10 @@ class Device(ABC):
     name: str
     slice_size: int  # units of work that one thread takes at a time
     tile_width: int  # columns of a dense row that one thread takes at a time
+    strand_length = 0  # terms of a shared sum that one thread takes; 0 if sums are not shared
     compile_seconds = 0.0  # spent so far on compiling and loading kernels
     compiling = False
+    always_fits = 1 << 26  # bytes; smaller allocations skip the question to the operating system
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -67,12 +67,20 @@ class Device(ABC):
         """A @ B, where row i takes work[i + 1] - work[i] scalar products."""
 
     @abstractmethod
+    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
+        """The number of entries in each row of A @ B."""
+
+    @abstractmethod
     def dense_product(self, a: Array, b: Array) -> Array:
         """A @ B for two stacks of floating-point matrices."""
 
     def scratch(self, size: int, dtype: Any) -> Any:
         """A kernel argument that gives each thread zeroed space; None if threads are too many."""
         return None
+
+    def holder(self, size: int) -> Device:
+        """The device that keeps a sparse product of `size` bytes which this one computes."""
+        return self
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """Apply a function of array operations that treats each position on its own."""
@@ -83,10 +91,11 @@ class Device(ABC):
 
     def require(self, size: int, what: str = "the result") -> None:
         """Refuse before allocating `size` bytes that are not there."""
-        if size > ALWAYS_FITS and size > (free := self.free_memory()):
-            raise Refusal(
+        if size > self.always_fits and size > (free := self.free_memory()):
+            raise TooLarge(
                 f"{what} needs {show_bytes(size)} of memory, "
-                f"but {show_bytes(free)} is free on the {self.name}"
+                f"but {show_bytes(free)} is available on the {self.name}",
+                size,
             )
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:

@@ -7,6 +7,18 @@ class Refusal(Exception):
     """A job that cannot be done, with a message that says why."""
 
 
+class TooLarge(Refusal):
+    """Something that needs more memory than there is."""
+
+    def __init__(self, message: str, size: int = 0) -> None:
+        super().__init__(message)
+        self.size = size
+
+
+class Explained(Refusal):
+    """A refusal whose message is complete: it needs no file's name before it."""
+
+
 class OperandRefusal(Refusal):
     """A refusal caused by one operand, which the caller can name."""
 
@@ -24,4 +36,4 @@ def show_bytes(size: float) -> str:
         if size < 999.5:
             return f"{size:.3g} {unit}"
         size /= 1000
-    return f"{size:.3g} EB"
+    return f"{size:,.0f} EB"

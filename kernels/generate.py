@@ -9,6 +9,7 @@ from spcli.kernels.canonical import canonical
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
+from spcli.kernels.layout import empty_like
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries, take_entries, unravel
 from spcli.kernels.primitives.merge import merge
 from spcli.kernels.primitives.sample import sample
@@ -37,7 +38,7 @@ def _skewed(rng: Generator, size: int, count: int) -> Array:
 
 def _drawn(rng: Generator, shape: Shape, entries: int, draw: Draw) -> Sparse:
     """Draw positions until enough are distinct."""
-    chosen: Sparse = Coo(shape, (np.zeros(0, np.int32),) * len(shape), np.zeros(0, np.int8))
+    chosen: Sparse = empty_like(shape, np.dtype(np.int8))
     rounds, success = 0, 1.0
     while missing := entries - chosen.nnz:
         count = min(entries, math.ceil(1.1 * missing / success)) + 16 * (rounds > 0)

@@ -9,6 +9,7 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from spcli.kernels.tensor import Number, Tensor
 
 EPSILON = float(np.finfo(np.float64).eps)
 STEP = 1e-6
+SHAKE = 1e-12  # a relative change that is small, but well above rounding
 MOST_BANDS = 12
 LEAST_PROBES = 3
 ROUNDING_MARGIN = 8  # times the error that one rounding makes
@@ -79,14 +81,14 @@ class Checker:
         self.wrt, self.rng, self.operand = wrt, rng, self.op.operands[wrt]
         self.xp, self.x = self.operand.xp, self.operand.values.ravel()
         self.result = result = self.op.forward()
-        self.finite = finite = self.xp.isfinite(result.values)
-
+        finite = self.xp.isfinite(result.values)
         if cotangent is None:
             cotangent = result.with_values(self.random(result.values))
             cotangent = cotangent if bool(finite.all()) else stored_where(cotangent, finite)
-        self.cotangent = cotangent
+        self.cotangent, weights = cotangent, restrict(cotangent, result).values
+        self.finite = finite = finite & self.xp.isfinite(weights)
         self.own = gradient(self.op, wrt, cotangent)
-        self.weights = self.xp.where(finite, restrict(cotangent, result).values, 0)
+        self.weights = self.xp.where(finite, weights, 0)
         self.center = self.xp.where(finite, result.values, 0)
         self.claimed = self.own.values.ravel()
 
@@ -98,10 +100,8 @@ class Checker:
             np.asarray(parts[0] + 1j * parts[1] if len(parts) > 1 else parts[0])
         )
 
-    def checkable(self) -> Array:
+    def finite_entries(self) -> Array:
         usable: Array = self.xp.isfinite(self.x) & self.xp.isfinite(self.own.values.ravel())
-        if (kinks := self.op.kinks(self.wrt)) is not None:
-            usable &= ~kinks.ravel()
         if not bool(self.finite.all()):  # NaN flows back to every entry that feeds such a result
             poison = self.result.with_values(self.result.values * math.nan)
             fed = gradient(self.op, self.wrt, stored_where(poison, ~self.finite))
@@ -127,16 +127,21 @@ class Checker:
         least = 4 * EPSILON * sizes
         yield STEP * sizes
         yield self.xp.maximum(least, STEP)
-        yield self.xp.maximum(least, max(1.0, _largest(self.center)))
+        operands = (x.values[self.xp.isfinite(x.values)] for x in self.op.operands)
+        yield self.xp.maximum(least, max(1.0, *map(_largest, (self.center, *operands))))
         yield 1e-3 * STEP * sizes
         yield 1e3 * STEP * sizes
+        yield self.xp.maximum(least, 1e4 * STEP)
 
     def moved(self, members: Array, steps: Array) -> Array:
         """The result, with these entries moved."""
         x = self.x.copy()
         x[members] += steps
         operand = self.operand.with_values(x.reshape(self.operand.values.shape))
-        values = restrict(self.op.with_operand(self.wrt, operand).forward(), self.result).values
+        return self.evaluated(self.op.with_operand(self.wrt, operand))
+
+    def evaluated(self, op: Op) -> Array:
+        values = restrict(op.forward(), self.result).values
         return self.xp.where(self.finite, values, 0)  # type: ignore[no-any-return]
 
     def spans(self, members: Array, steps: Array) -> Array:
@@ -151,7 +156,21 @@ class Checker:
         """What rounding does to the results that these entries feed. NaN shows which they are."""
         fed = self.moved(members, self.x[members] * math.nan) != self.center
         rounding = ROUNDING_MARGIN * (EPSILON + STEP * self.precision)
-        return rounding * _norm(self.weights * self.center * fed)
+        return rounding * _norm(self.weights * self.term_sizes * fed)
+
+    def shaken(self, tensor: Tensor, share: float) -> Tensor:
+        values = tensor.values.astype(widest(inexact(tensor.dtype)))
+        return tensor.with_values(values * (1 + share * self.random(values)))
+
+    @cached_property
+    def term_sizes(self) -> Array:
+        """The size of what each result is made of, which is more than its own if terms cancel."""
+        sizes: Array = abs(self.center)
+        for _ in range(2):
+            op = self.op.replace(*(self.shaken(x, SHAKE) for x in self.op.operands))
+            moved = abs(self.evaluated(op) - self.center) / SHAKE
+            sizes = self.xp.where(self.xp.isfinite(moved) & (moved > sizes), moved, sizes)
+        return sizes
 
     def uncertainty(self, members: Array, steps: Array, noise: float) -> float:
         """How far off a central difference may be; infinite if f is not smooth at this scale."""
@@ -163,41 +182,43 @@ class Checker:
         return noise + ROUNDING_MARGIN * bends if is_smooth else math.inf
 
     def probe(self, members: Array, rtol: float, atol: Array, verdict: Verdict) -> bool:
-        """Whether some step could decide. A failure goes into the verdict."""
-        direction, noise, within_noise = self.random(self.x[members]), None, False
+        """Whether the entries could be judged. A failure goes into the verdict.
+
+        Agreement only within rounding does not end the search: a step may have been too small to
+        show an error. It counts if no other step shows one.
+        """
+        direction, noise, within_rounding = self.random(self.x[members]), None, False
         for sizes in self.step_sizes(members):
             steps = direction * sizes
             error, spans = abs(self.discrepancy(members, steps)), self.spans(members, steps)
-            expected = _norm(self.claimed[members] * spans)
-            allowed = rtol * expected + _norm(atol[members] * spans)
-            errors = (error / _norm(spans), error / max(expected, error)) if error else (0, 0)
+            expected, length = _norm(self.claimed[members] * spans), _norm(spans)
             verdict.probes += 1
-            if error <= allowed < math.inf:
-                verdict.note(*errors)
+            if error < rtol * expected < math.inf:
+                verdict.note(error / length, error / expected)
                 return True
             noise = self.noise(members) if noise is None else noise
+            allowed = rtol * expected + _norm(atol[members] * spans)
             if error <= allowed + noise:
-                within_noise = True
+                within_rounding = True
             elif error > allowed + self.uncertainty(members, steps, noise):
-                verdict.note(*errors)
+                verdict.note(error / length, error / max(expected, error))
                 verdict.faults.append("it differs from the finite differences")
                 self.narrow(members, steps, allowed + noise, verdict)
                 return True
-        return within_noise
+        return within_rounding
 
-    def rounding(self) -> Array:
+    def rounding(self, usable: Array) -> Array:
         """How much each entry of the gradient moves when its inputs are rounded.
 
         Where terms cancel, that is far more than the entry's own size suggests.
         """
-
-        def shaken(tensor: Tensor) -> Tensor:
-            values = tensor.values.astype(widest(inexact(tensor.dtype)))
-            return tensor.with_values(values * (1 + self.precision * self.random(values)))
-
-        op = self.op.replace(*map(shaken, self.op.operands))
-        moved = abs(gradient(op, self.wrt, shaken(self.cotangent)).values - self.own.values).ravel()
-        return ROUNDING_MARGIN * self.xp.where(self.xp.isfinite(moved), moved, 0)  # type: ignore[no-any-return]
+        op = self.op.replace(*(self.shaken(x, self.precision) for x in self.op.operands))
+        g, own = self.shaken(self.cotangent, self.precision), self.own.values.ravel()
+        moved = abs(gradient(op, self.wrt, g).values.ravel() - own)
+        floors: Array = self.xp.where(self.xp.isfinite(moved), moved, 0)
+        if self.precision > EPSILON:  # formulas such as 1 - tanh(x)^2 cancel in themselves
+            floors = floors + self.precision * _norm(own[usable]) / math.sqrt(max(1, own.size))
+        return ROUNDING_MARGIN * floors
 
     def narrow(self, members: Array, steps: Array, allowed: float, verdict: Verdict) -> None:
         """Follow the half that is further off down to one entry; then the best half left aside."""
@@ -246,13 +267,18 @@ class Checker:
         verdict, xp = Verdict(self.operand.nnz), self.xp
         if candidate is not None:
             self.judge(candidate, verdict)
-        usable = self.checkable()
-        verdict.skipped = self.operand.nnz - int(usable.sum())
-        if (broken := xp.flatnonzero(usable & ~xp.isfinite(self.claimed))).size:
-            verdict.faults.append("it is not finite where the derivative is")
-            self.blame(broken[:1], self.own.values.ravel()[broken[:1]].item(), verdict)
-        members = xp.flatnonzero(usable & xp.isfinite(self.claimed))
-        floors = self.rounding() if atol is None else self.xp.ones(self.x.size) * atol
+        usable, own = self.finite_entries(), self.own.values.ravel()
+        floors = self.rounding(usable) if atol is None else xp.ones(own.size) * atol
+        wrong = ~xp.isfinite(self.claimed)
+        smooth = usable & ~wrong
+        if (kinks := self.op.kinks(self.wrt)) is not None:
+            wrong |= kinks.ravel() & (abs(self.claimed - own) > rtol * abs(own) + floors)
+            smooth &= ~kinks.ravel()
+        if (broken := xp.flatnonzero(usable & wrong)).size:
+            verdict.faults.append("it is not finite, or at a kink is not the value defined there")
+            self.blame(broken[:1], own[broken[:1]].item(), verdict)
+        members = xp.flatnonzero(smooth)
+        verdict.skipped = self.operand.nnz - members.size
         bands = self.bands(members)
         for band in bands:
             repeats = range(-(-LEAST_PROBES // len(bands)))

@@ -19,14 +19,13 @@ def check_wrt(op: Op, wrt: int) -> None:
 def differentiable(op: Op) -> Op:
     """The op with its pattern fixed, and integer operands as float64."""
     op.shape()
-    op = op.frozen()
     return op.replace(
         *(
             Number(x.number * 1.0, x.device.upload) if isinstance(x, Number)
             else astype(x, inexact(x.dtype))
             for x in op.operands
         )
-    )  # fmt: skip
+    ).frozen()  # fmt: skip
 
 
 def gradient(op: Op, wrt: int, cotangent: Tensor | None = None) -> Tensor:
@@ -42,7 +41,8 @@ def gradient(op: Op, wrt: int, cotangent: Tensor | None = None) -> Tensor:
         inside = sample(g, mask)
         g = keep_entries(mask.with_values(filled(mask, inside.values)), inside.stored)
 
-    values = restrict(op.gradient(g, wrt), operand).values
+    whole = op.gradient(g, wrt).moved(operand.device.upload)  # a large product may be on the host
+    values = restrict(whole, operand).values
     if operand.dtype.kind != "c":
         values = values.real
     return operand.with_values(values.astype(operand.dtype, order="C", copy=False))

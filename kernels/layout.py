@@ -2,13 +2,15 @@
 
 import math
 
+import numpy as np
+
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries, unravel
 from spcli.kernels.primitives.fold import ANY_INDEX, as_matrix, fold
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.sample import scatter
-from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, pointer_limit
+from spcli.kernels.tensor import Coo, Csr, Dense, DType, Shape, Sparse, Tensor, pointer_limit
 
 
 def cells_where(tensor: Dense, keep: Array) -> Coo:
@@ -63,11 +65,9 @@ def csr_pays(shape: Shape, entries: int) -> bool:
     return len(shape) >= 2 and math.prod(shape[:-1]) + 1 <= pointer_limit(entries)
 
 
-def natural_layout(result: Tensor, preferred: str) -> str:
-    """The layout of a result whose first sparse operand had the `preferred` one."""
-    if isinstance(result, Dense) or not result.ndim:
-        return "dense"
-    return preferred if csr_pays(result.shape, result.nnz) else "coo"
+def empty_like(shape: Shape, dtype: DType) -> Coo:
+    """A tensor with no entries, which can stand for one that is not in memory."""
+    return Coo(shape, (np.zeros(0, np.int32),) * len(shape), np.zeros(0, dtype))
 
 
 def to_layout(tensor: Tensor, layout: str) -> Tensor:

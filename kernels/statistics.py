@@ -52,7 +52,11 @@ def symmetry(matrix: Sparse) -> str | None:
     ):
         images = {"symmetric": theirs}
         if matrix.dtype.kind in "ifc":
-            images |= {"skew-symmetric": -theirs, "hermitian": theirs.conj()}
+            # The least integer is its own negative, as only zero should be.
+            images |= {
+                "skew-symmetric": np.where(theirs == -theirs, 0, -theirs),
+                "hermitian": theirs.conj(),
+            }
         for name, image in images.items():
             if np.array_equal(ours, image, equal_nan=True):
                 return name

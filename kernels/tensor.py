@@ -155,7 +155,7 @@ class Number(Dense):
     """A typed-in number, which promotes weakly, as a Python scalar does in NumPy."""
 
     def __init__(self, number: PythonNumber, transfer: Callable[[Array], Array] = np.asarray):
-        too_wide = isinstance(number, int) and not -INDEX_LIMIT <= number < INDEX_LIMIT
+        too_wide = isinstance(number, int) and not -INDEX_LIMIT <= number < 2 * INDEX_LIMIT
         super().__init__(transfer(np.array(number, np.float64 if too_wide else None)))
         self.number = number
 

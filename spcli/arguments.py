@@ -24,7 +24,7 @@ def split_words(
     for word in rest:
         if word == "--":
             yield from ((True, later) for later in rest)
-        elif not word.startswith("-") or re.fullmatch(r"-|-[0-9.].*|-inf", word, re.DOTALL):
+        elif not word.startswith("-") or word[1:2] in "0123456789.:" or typed_number(word):
             yield True, word
         else:
             yield False, word
@@ -89,6 +89,13 @@ def _not_negative(word: str) -> float:
     return float(number)
 
 
+def _size(word: str) -> int:
+    size = re.fullmatch(r"([0-9]+\.?[0-9]*) ?([KMGT]?)(?:I?B)?", word.upper())
+    if not size or float(size[1]) <= 0:
+        raise Refusal(f"{quoted(word)} is not a size such as 400M or 1.5G")
+    return int(float(size[1]) * 1024 ** " KMGT".index(size[2] or " "))
+
+
 def _path(word: str) -> str:
     if not word:
         raise Refusal("the path is empty")
@@ -127,9 +134,12 @@ THREADS = option(
     callback=_set_threads, help="CPU threads.  [default: all usable cores]",
 )  # fmt: skip
 DEVICE = option(
-    "--device", default="cpu", envvar="SPCLI_DEVICE", metavar="cpu|gpu|gpu:N",
+    "--device", default="cpu", envvar="SPCLI_DEVICE", metavar="cpu|gpu|gpu:N|auto",
     help="Where to compute.  [default: cpu, or SPCLI_DEVICE]",
 )  # fmt: skip
+SCHEDULER = option(
+    "--scheduler", metavar="ADDRESS", help="Run the row blocks on this Dask cluster, or `local`."
+)
 JSON = flag("--json", "json", help="Answer in JSON.")
 QUIET = flag("-q", "--quiet", help="Show no timing table or progress.")
 RESULT_OPTIONS = [
@@ -147,6 +157,10 @@ RESULT_OPTIONS = [
     flag("--force", help="Replace a file that holds more than one tensor."),
     DEVICE,
     THREADS,
+    option(
+        "--max-memory", type=Parsed("size", _size), metavar="SIZE",
+        help="Such as 400M. Larger work goes block by block.  [default: most of what is free]",
+    ),
     QUIET,
     flag("--timing", help="Always show the timing table."),
     option("--report", type=PATH, metavar="FILE", help="Write the timing figures as JSON."),

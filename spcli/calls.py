@@ -36,6 +36,8 @@ class Call:
         only_numbers = all(typed_number(word) is not None for word in self.words)
         if len(self.words) == len(names) - 1 and only_numbers:
             self.words.insert(0, "-")
+        if "-" in self.words and "@-" in str(self.settings.get("indexers", "")).split(","):
+            raise Refusal("standard input cannot be both the tensor and a list of indices")
         if "..." in self.op_class.operand_names and self.words:
             return  # a wildcard may well match one file
         if len(self.words) != len(names):
@@ -66,12 +68,13 @@ class Call:
         for key, word in self.setting_words("indexers").items():
             from spcli.indexers import read_indexers
 
-            settings[key] = read_indexers(word)
+            if isinstance(word, str):  # a list may come from a pipe, so it is read only once
+                settings[key] = self.settings[key] = read_indexers(word)
         op = self.op_class(*(loaded[word].tensor for word in self.words), **settings)
         try:
             op.shape()
         except OperandRefusal as refusal:
-            raise Refusal(f"{loaded[self.words[refusal.operand]].name}: {refusal}") from None
+            raise Refusal(f"{loaded[self.all_words()[refusal.operand]].name}: {refusal}") from None
         except Refusal as refusal:
             names = ", ".join(loaded[word].name for word in self.words[:3])
             raise Refusal(f"{names}: {refusal}") from None

@@ -20,7 +20,7 @@ SECTIONS = {
     "Operations": tuple(OPS),
     "Gradients": ("grad", "gradcheck"),
     "Looking at tensors and making them": ("info", "diff", "spy", "random"),
-    "Speed and hardware": ("devices",),
+    "Speed and hardware": ("bench", "devices"),
 }
 
 
@@ -66,7 +66,7 @@ def spcli() -> None:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, click.UsageError) and error.ctx:
-        return f"{error.format_message()} (see '{error.ctx.command_path} --help')"
+        return f"{' '.join(error.format_message().split())} (see '{error.ctx.command_path} --help')"
     if isinstance(error, click.ClickException):
         return error.format_message()
     if isinstance(error, MemoryError):
@@ -100,8 +100,7 @@ def run(arguments: list[str], started: float | None = None) -> int:
     """Run a command line and give its exit status. click's own statuses are not ours."""
     try:
         status = _invoke(list(arguments), started or time.perf_counter())
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
     except BrokenPipeError:
         status = CLOSED_PIPE
     except Exception as error:

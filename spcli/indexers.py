@@ -1,14 +1,16 @@
 """The indices of `spcli slice`, such as `0:100,::2,5,@rows.txt`."""
 
-import io
 import re
 import sys
+
+import numpy as np
 
 from spcli.arguments import integer
 from spcli.formats.reading import binary_format, blamed, open_source
 from spcli.formats.source import Source
 from spcli.formats.text.entries import Fields, read_batches
-from spcli.formats.text.lines import Lines
+from spcli.formats.text.lines import Lines, words_of
+from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.dtypes import INT64, checked_cast
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
@@ -19,16 +21,22 @@ NEGATIVE = "indices in a list count from 0, and cannot be negative"
 
 def _read_list(source: Source) -> Array:
     """One index a line; or all on one line, with blanks or commas; or a dense vector's file."""
-    if binary_format(source.head):
+    if binary_format(source.head) or source.head.startswith(b"%%"):
         listed = open_source(source).stored("").load()
-        if not isinstance(listed, Dense) or listed.ndim != 1 or listed.dtype.kind == "b":
+        is_vector = isinstance(listed, Dense) and listed.cells in listed.shape
+        if not is_vector or listed.dtype.kind == "b":
             raise Refusal("a list of indices must be a dense vector of integers")
-        return checked_cast(listed.values, INT64)
-    text = source.stream().read().decode("utf-8-sig", errors="replace")
-    if "\n" not in text.strip() and "#" not in text:
-        text = re.sub(r"\s*,\s*|\s+", "\n", text.strip())
+        return checked_cast(listed.values.ravel(), INT64)
+    lines = Lines(source.stream())
+    first = next((line for line in lines if words_of(line)), "")
+    words = " ".join(words_of(first)).replace(",", " ").split()
+    if len(words) > 1:
+        if any(map(words_of, lines)) or re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", first):
+            raise Refusal(f"{quoted(first)} is unclear: give one index a line, in plain digits")
+        return np.array([whole_field(word, "the index") for word in words])
+    lines.put_back(first)
     fields = Fields((), INT64, check=lambda _, indices: (indices < 0, NEGATIVE))
-    ((_, indices),) = read_batches(Lines(io.BytesIO(text.encode())), fields, len(text))
+    ((_, indices),) = read_batches(lines, fields, source.size)
     return indices
 
 

@@ -7,16 +7,18 @@ from typing import Any, TypeVar
 import click
 import numpy as np
 
+from spcli.device_choice import DeviceChoice
 from spcli.formats.reading import split_member
 from spcli.formats.writing import TEXT_FORMATS, Destination, OutputPath
+from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import open_device
+from spcli.kernels.device import Device
 from spcli.kernels.dtypes import checked_cast
 from spcli.kernels.errors import Refusal
-from spcli.kernels.layout import natural_layout, to_csr, to_layout
+from spcli.kernels.layout import csr_pays, to_csr, to_layout
 from spcli.kernels.ops.base import Op
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import Dense, Tensor
+from spcli.kernels.tensor import Dense, Shape, Tensor
 from spcli.operands import Operand
 from spcli.progress import progress
 from spcli.text import answer, as_json, show_tensor
@@ -24,6 +26,7 @@ from spcli.timing import Stopwatch, timing_table
 
 Movable = TypeVar("Movable", bound=Op | Tensor)
 
+USABLE_MEMORY = 0.9  # of what is free, by default
 PIPED_AS_THEY_CAME = ("npz", "h5", "npy")
 
 
@@ -46,46 +49,60 @@ class Job:
         self.report = OutputPath(options["report"]) if options["report"] else None
         if self.report and self.report.target == self.out.target and not self.is_preview:
             raise Refusal("--report and the result would go to the same place")
+        if self.report:
+            self.report.check_holds_no_tensor()
         is_quiet = options["quiet"] or self.out.is_pipe
         self.shows_table = options["timing"] or not is_quiet
         if not is_quiet:
             self.watch.show_progress()
-        self.device = open_device(options["device"])
-        if self.device is not cpu:
-            self.watch.devices.append(self.device)
+        self.budget = options["max_memory"] or int(USABLE_MEMORY * resources.free_memory())
+        cpu.limit_memory(self.budget)
+        self.scheduler = options.get("scheduler")
+        self.choice = DeviceChoice(options["device"], is_remote=bool(self.scheduler))
         self.operands: Sequence[Operand] = ()
+        self.blocks = 1
+
+    def open_device(self, op: Op | None) -> Device:
+        with self.watch.phase("startup"):
+            device = self.choice.open(op)
+        self.watch.devices[1:] = [device] * (device is not cpu)
+        return device
 
     def uploaded(self, item: Movable) -> Movable:
-        if self.device is cpu:
+        if (device := self.open_device(item if isinstance(item, Op) else None)) is cpu:
             return item
         with self.watch.phase("upload"):
-            moved: Any = item.moved(self.device.upload)
+            moved: Any = item.moved(device.upload)
         return moved  # type: ignore[no-any-return]
 
-    def choose_layout(self, result: Tensor, like: Sequence[Operand]) -> str:
+    def choose_layout(self, shape: Shape, nnz: int, is_dense: bool, like: Sequence[Operand]) -> str:
         """Settles the format too, which for standard output depends on the result."""
-        first = next((operand.layout for operand in like if operand.layout != "dense"), None)
-        preferred = "coo" if first == "coo" or (first is None and result.ndim != 2) else "csr"
-        natural = natural_layout(result, preferred)
-        if not result.ndim:
+        if not shape:
             if self.layout not in (None, "dense"):
                 raise Refusal(f"the result is a single number, and has no {self.layout} layout")
             self.out.settle("tns")  # which writes it bare
             return "dense"
+        first = next((operand.layout for operand in like if operand.layout != "dense"), None)
+        wants_csr = first != "coo" and (first is not None or len(shape) == 2)
+        natural = "dense" if is_dense else "csr" if wants_csr and csr_pays(shape, nnz) else "coo"
         self.out.settle(_piped_format(self.operands, (self.layout or natural) == "dense"))
+        if self.layout == "csc" and len(shape) != 2:
+            raise Refusal(f"the csc layout needs 2 axes, and the result has {len(shape)}")
         if self.is_preview:
             return "csr" if self.layout == "csc" else self.layout or natural
-        return self.out.layout_for(natural, self.layout)
+        return self.out.layout_for(natural, self.layout, len(shape))
+
+    def cast(self, result: Tensor) -> Tensor:
+        if not self.dtype:
+            return result
+        return result.with_values(checked_cast(result.values, np.dtype(self.dtype)))
 
     def finished(self, result: Tensor, layout: str) -> Tensor:
         """In its dtype and layout; for csc, its transpose in CSR."""
-        if self.dtype:
-            result = result.with_values(checked_cast(result.values, np.dtype(self.dtype)))
+        result = self.cast(result)
         if layout == "csc":
             from spcli.kernels.primitives.rearrange import permute
 
-            if result.ndim != 2:
-                raise Refusal(f"the csc layout needs 2 axes, and the result has {result.ndim}")
             return to_csr(permute(result, (1, 0)))
         looks_the_same = self.out.format in TEXT_FORMATS and not isinstance(result, Dense)
         if looks_the_same and layout != "dense" and not self.layout:
@@ -96,12 +113,12 @@ class Job:
         """The result takes the layout of the first sparse operand in `like`."""
         with self.watch.phase("compute"):
             result = compute()
-            layout = self.choose_layout(result, like)
+            layout = self.choose_layout(result.shape, result.nnz, isinstance(result, Dense), like)
             result = self.finished(result, layout)
         if result.device is not cpu:
             with self.watch.phase("download"):
                 cpu.require(result.nbytes)
-                result = result.moved(self.device.download)
+                result = result.moved(result.device.download)
         self.deliver(Stream.of(result, transposed=layout == "csc"), layout)
 
     def deliver(self, stream: Stream, layout: str) -> None:
@@ -119,7 +136,8 @@ class Job:
             else:
                 self.out.write(stream)
         progress.finish()
-        report = {"op": self.name, "device": self.device.name, "threads": cpu.threads}
+        report = {"op": self.name, "device": self.choice.name, "threads": cpu.threads}
+        report |= {"auto": self.choice.is_automatic, "blocks": self.blocks}
         report |= {"operands": [operand.facts() for operand in self.operands], "result": facts}
         report["seconds"] = self.watch.figures()
         if self.report:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 import numpy as np
 
+from spcli.formats.reading import blamed
 from spcli.kernels.errors import show_shape
 from spcli.progress import progress
 
@@ -53,4 +54,5 @@ def as_json(value: Any) -> str:
 def answer(text: str) -> None:
     """Print a command's data."""
     progress.finish()
-    click.echo(text, nl=False)
+    with blamed("standard output", "write"):
+        click.echo(text, nl=False)

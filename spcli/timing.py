@@ -44,8 +44,10 @@ class Stopwatch:
     def phase(self, name: str) -> Iterator[None]:
         outer = self._phase
         self._switch(name)
-        yield
-        self._switch(outer)
+        try:
+            yield
+        finally:
+            self._switch(outer)
 
     def figures(self) -> dict[str, float]:
         return {**self.seconds, "total": time.perf_counter() - self.started}
@@ -73,6 +75,8 @@ def timing_table(report: dict[str, Any]) -> str:
     tensors.append((f"-> {result['name']}", show_tensor(result)))
     threads = f", {report['threads']} thread{'s' * (report['threads'] > 1)}"
     title = f"{report['op']} on {report['device']}{threads * (report['device'] == 'cpu')}"
+    title += f", in {report['blocks']:,} blocks" * (report["blocks"] > 1)
+    title += " (chosen by --device auto)" * report["auto"]
     return render(
         table(["", ""], tensors, title),
         table(["phase", ">time", ">share", ">throughput"], phases),

@@ -30,7 +30,8 @@ def environment(pytestconfig):
 
 @pytest.fixture(autouse=True)
 def quiet_floats(monkeypatch):
-    monkeypatch.setattr(cpu, "threads", cpu.threads)  # --threads sets it
+    for name in ("threads", "memory_limit", "always_fits"):  # options set them
+        monkeypatch.setattr(cpu, name, getattr(cpu, name))
     with np.errstate(all="ignore"):
         yield
 

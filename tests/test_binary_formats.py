@@ -214,6 +214,8 @@ def test_anndata_of_every_age():
     with h5py.File("old.h5ad", "w") as file:
         file.create_group("X").update(data=CSR.data, indices=CSR.indices, indptr=CSR.indptr)
         file["X"].attrs.update(h5sparse_format="csr", h5sparse_shape=CSR.shape)
+        file["obsm"] = CELLS.view([("X_pca", float, 6)]).ravel()
+    assert_same(load("old.h5ad", "obsm/X_pca"), dense(CELLS))
     assert_same(load("old.h5ad"), sparse(CELLS))
 
 
@@ -227,7 +229,7 @@ def test_10x(refused):
 
 def test_hdf5_filters(shell, refused):
     write_10x("t.h5", **hdf5plugin.Zstd())
-    assert shell("spcli sum t.h5").text == "28\n"
+    assert shell("spcli sum t.h5").text == "28.0\n"
     with h5py.File("t.h5", "w") as file:
         odd = file.create_dataset("x", (2,), "f8", compression=31999, allow_unknown_filter=True)
         odd.id.write_direct_chunk((0,), b"abc")
@@ -264,6 +266,27 @@ def test_hdf5_that_declares_data_it_lacks(refused):
             del file[name]
             file.create_dataset(name, (10**9,), "i4", chunks=True)
     assert "that the file lacks" in refused("convert t.h5")
+
+
+def test_a_lone_tensor_is_no_default_beside_what_may_be_the_matrix(refused):
+    anndata.AnnData(shape=(2, 2), uns={"seed": 42}).write_h5ad("t.h5ad")
+    assert "no tensor 'X'" in refused("convert t.h5ad")
+    np.savez("t.npz", adj=CSR, labels=np.arange(4))
+    scipy.io.savemat("t.mat", {"graphs": np.array([CSC, CSC], object), "n": 3})
+    for name in ("t.npz", "t.mat"):
+        assert "no default tensor" in refused("convert", name)
+
+
+def test_unmarked_arrays(refused):
+    np.savez("t.npz", data=CSC.data, indices=CSC.indices, indptr=CSC.indptr, shape=CSC.shape)
+    assert_same(load("t.npz"), sparse(CELLS))
+    np.savez("t.npz", data=CELLS, coords=CELLS)
+    assert "data, coords" in refused("convert t.npz")
+    with h5py.File("t.h5", "w") as file:
+        file.create_group("matrix").update(data=[1], indices=[1], indptr=[0, 1, 1], shape=[2, 2])
+        file[b"caf\xe9"] = file.create_dataset("unwritten", (10**5, 10**5), "f8")
+    assert "csr or csc" in refused("convert t.h5:matrix")
+    assert "that the file lacks" in refused("convert t.h5:unwritten")
 
 
 def test_matlab(refused):

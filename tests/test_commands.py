@@ -150,7 +150,14 @@ def test_random_kinds_have_their_structure(spcli, refused):
 
 
 @pytest.mark.parametrize(
-    "text", ["2\n0\n2\n", "\ufeff2\r\n0\r\n\r\n2", "2, 0, 2\n", "# kept\n2e+00\n0.0\n2 \n"]
+    "text",
+    [
+        "2\n0\n2\n",
+        "\ufeff2\r\n0\r\n\r\n2",
+        "2, 0, 2\n",
+        "%%MatrixMarket matrix array integer general\n3 1\n2\n0\n2\n",
+        "# kept\n2e+00\n0.0\n2 \n",
+    ],
 )
 def test_index_lists_as_people_write_them(spcli, text):
     np.save("v.npy", [5, 6, 7])
@@ -164,7 +171,8 @@ def test_index_lists_as_people_write_them(spcli, text):
     [
         ("0\n-1\n", "line 2"),
         ("0\ncell\n", "line 2"),
-        ("0,1\n1,2\n", "line 1"),
+        ("0,1\n1,2\n", "'0,1' is unclear"),
+        ("1,000", "unclear"),
         ("256\n", "index 256"),
     ],
 )

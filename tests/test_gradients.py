@@ -11,11 +11,11 @@ from oracle import assert_same, dense, entries_of, masked_of, random_masked, spa
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.gradcheck import Checker, tensor_operands
 from spcli.kernels.gradient import gradient
-from spcli.kernels.ops import OPS, matmul, op_class
+from spcli.kernels.ops import OPS, op_class
 from spcli.kernels.ops.elementwise import Add, Mul
 from spcli.kernels.ops.map import Map
 from spcli.kernels.ops.matmul import Matmul
-from spcli.kernels.primitives import fold
+from spcli.kernels.primitives import adjoint, fold
 from spcli.kernels.tensor import Coo
 
 STEP = 1e-6
@@ -64,7 +64,7 @@ def test_gradient_equals_dense_differences(name, device):
 
 
 def test_matmul_gradient_of_hypersparse_operands(device, monkeypatch):
-    for module in (fold, matmul):
+    for module in (fold, adjoint):
         monkeypatch.setattr(module, "pointer_limit", lambda entries: 1)
     for rng, case in random_cases("matmul", 100, SMOOTH_DTYPES):
         check_gradients("matmul", case, rng, device)
@@ -102,7 +102,10 @@ def test_gradcheck_fails_every_op_whose_rule_is_one_percent_off(name, monkeypatc
     monkeypatch.setattr(op_class(name), "gradient", skewed)
     for rng, case in random_cases(name, 20, SMOOTH_DTYPES):
         checker = Checker(case.op(name, cpu), 0, None, rng)
-        if np.abs(checker.claimed[checker.checkable()]).max(initial=0) > 1e-3:
+        if (
+            np.abs(checker.claimed[checker.finite_entries() & (checker.x != 0)]).max(initial=0)
+            > 1e-3
+        ):
             assert checker.run(1e-5, None).faults
 
 
@@ -224,6 +227,40 @@ def test_a_small_wrong_entry_does_not_hide_behind_large_ones(spcli):
     sp.save_npz("x.npz", sp.csr_array(np.array([[1e12, 3e11, 1e-6, 2e-6]])))
     sp.save_npz("mine.npz", sp.csr_array(np.array([[2e12, 6e11, 2e-6, 8e-6]])))
     assert "[0, 3]" in spcli("gradcheck map square x.npz --candidate mine.npz", status=1).text
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "candidate", "status"),
+    [
+        ("sum", [1, 2, 1e-12], [1, 1, 0], 1),
+        ("sum", [1, 2, 1e6, -1e6], [1, 1, 1, 1], 0),
+        ("sum", [1, 2, 9e18, -9e18], [1, 1, 1, 1], 0),
+        ("map sin", [1e12, 2e12], [0, 0], 1),
+        ("map relu", [0, 2], [999, 1], 1),
+        ("map asinh", [1e200], [1e-200], 0),
+        ("map tanh", [0.1, 7.8], 1 - np.tanh(np.float32([0.1, 7.8])) ** 2, 0),
+    ],
+)
+def test_rounding_neither_hides_errors_nor_invents_them(spcli, op, x, candidate, status):
+    np.save("x.npy", np.array(x, float))
+    np.save("mine.npy", candidate)
+    spcli(f"gradcheck {op} x.npy --candidate mine.npy", status=status)
+    spcli(f"gradcheck {op} x.npy")
+
+
+def test_a_cotangent_that_is_not_finite_skips_only_what_it_reaches(spcli):
+    np.save("x.npy", [1.0, 2, 3])
+    np.save("g.npy", [1, np.nan, 2])
+    (row,) = json.loads(spcli("gradcheck map sin x.npy --cotangent g.npy --json").text)["operands"]
+    assert (row["skipped"], row["verdict"]) == (1, "pass")
+
+
+@pytest.mark.parametrize("name", ["mul", "div"])
+def test_gradient_of_an_outer_product_never_forms_it(name):
+    n = 10**6
+    op = op_class(name)(dense(np.full((n, 1), 3.0)).tensor(), dense(np.ones((1, n))).tensor())
+    assert set(gradient(op, 0).values.flat) == {n}
+    assert set(gradient(op, 1).values.flat) == {3 * n if name == "mul" else -3 * n}
 
 
 def test_kinks_and_non_finite_points_are_skipped(spcli, refused):

@@ -152,6 +152,19 @@ def test_top_k_breaks_ties_by_column_and_ranks_nan_last(run):
 def test_norms_of_extreme_values(run):
     a = sparse([[3e200, 4e200], [3e-200, 4e-200]])
     assert_same(run("normalize", a), sparse([[0.6, 0.8]] * 2))
+    assert_same(run("normalize", sparse([1e308, 1e308]), norm="l1"), sparse([0.5, 0.5]))
+    assert_same(
+        run("normalize", sparse(np.complex64([3e38j, 3e38]))),
+        sparse(np.complex64([1j, 1]) / 2**0.5),
+    )
+    assert_same(run("map", sparse([5e-324, 1e-310j]), function="sign"), sparse([1, 1j]))
+
+
+def test_top_k_goes_in_blocks_along_batch_axes_too(monkeypatch):
+    monkeypatch.setattr(cpu, "memory_limit", 1 << 26)
+    q, k = dense(np.ones((1000, 1, 1))), dense(np.arange(20000.0)[None])
+    best = op_class("matmul")(q.tensor(), k.tensor(), top_k=1).forward()
+    assert entries_of(best) == {(n, 0, 19999): 19999 for n in range(1000)}
 
 
 def test_huge_shapes(run):

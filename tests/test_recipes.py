@@ -42,7 +42,7 @@ def test_count_triangles(recipe):
     graph = COUNTS[:30] + COUNTS[:30].T
     scipy.io.mmwrite("g.mtx", graph, symmetry="symmetric")
     edges = ((graph.toarray() != 0) & ~np.eye(30, dtype=bool)).astype(int)
-    assert recipe("Count triangles").text == f"{np.trace(edges @ edges @ edges) // 6}\n"
+    assert recipe("Count triangles").text == f"{np.trace(edges @ edges @ edges) / 6}\n"
 
 
 def test_single_cell_preparation(recipe):

@@ -72,15 +72,18 @@ def test_piped_formats(spcli):
         "add d.npy 1": b"\x93NUMPY",
         "select d.npy --nonzero": b"%%MatrixMarket",
         "random --shape 2,2 --nnz 1": b"%%MatrixMarket",
-        "sum d.npy": b"2\n",
-        "div -1 -.5": b"2\n",
+        "sum d.npy": b"2.0\n",
+        "div -1 -.5": b"2.0\n",
+        "convert 18446744073709551615": b"18446744073709551615\n",
+        "mul -Inf -0.0": b"nan\n",
+        "add -1 3": b"2\n",
         "mul 1e-3 2j": b"0+0.002j\n",
     }.items():
         assert spcli(line).out.startswith(start)
 
 
 def test_a_bare_number_is_an_operand(shell):
-    assert shell("spcli sum a.mtx | spcli div a.mtx - | spcli mul 3 | spcli sum").text == "3\n"
+    assert shell("spcli sum a.mtx | spcli div a.mtx - | spcli mul 3 | spcli sum").text == "3.0\n"
 
 
 def test_words_that_look_like_options_or_members(spcli, refused):
@@ -143,6 +146,21 @@ def test_shell_completion(shell):
     assert complete("spcli map log") == ["plain,log1p"]
     assert complete("spcli add a.") == ["file,a."]
     assert len(complete("spcli grad ")) == len(OPS)
+
+
+def test_closed_streams(shell):
+    assert "standard output" in shell("spcli info a.mtx >&-", status=2).err
+    shell("spcli convert a.mtx -o c.mtx 2>&- <&-")
+    assert equals("c.mtx", A)
+
+
+def test_a_report_replaces_no_tensor(refused):
+    assert "holds a tensor" in refused("convert a.mtx -o c.mtx --report a.mtx")
+
+
+def test_member_of_standard_input(shell):
+    np.savez("two.npz", x=[1, 2], y=[3])
+    assert shell("cat two.npz | spcli matmul -:x -:x").text == "5\n"
 
 
 def test_closed_pipe_is_silent(shell):

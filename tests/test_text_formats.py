@@ -144,11 +144,15 @@ def test_line_numbers_and_types_hold_across_slabs(refused, folder, monkeypatch, 
 
 
 def test_frostt(refused, folder):
-    assert_same(load("# remark\r\n2 3 1500\r\n1\t1\t2.5", "t.tns"), EXPECTED)
+    assert_same(load("% remark\r\n2 3 1500\r\n1\t1\t2.5", "t.tns"), EXPECTED)
     assert_same(load("1 1 2 7\n", "t.tns"), sparse([[[0, 7.0]]]))
     for text, message in {
         "1 1 2\n1 2\n": "line 2",
         "0 1 2\n": "index 0",
+        "1 2\n1 3\n": "edge list",
+        "1.0 2.0 3.0\n": "dense table",
+        "1 1 4\r2 2 3\r": "bare CR",
+        "1,2,3\n": "commas",
         "2 2 1\n1 1 5\n": "banner",
     }.items():
         (folder / "entries").write_text(text)

@@ -137,7 +137,7 @@ def test_members_of_hdf5(spcli, refused):
         "first, deep/second", "deep/second, first"
     )
     assert "more than a tensor" in refused("convert m.npy -o x.h5:deep")
-    assert "inside the tensor" in refused("convert m.npy -o x.h5:first/values")
+    assert "inside the member" in refused("convert m.npy -o x.h5:first/values")
     assert "only a plain HDF5" in refused("convert m.npy -o x.npz:first")
     assert Path("x.h5").read_bytes() == before
     spcli("convert m.npy -o x.h5 --force")
@@ -151,6 +151,21 @@ def test_npz_with_more_than_a_tensor_is_kept(spcli, refused):
     assert_same(load("x.npz"), dense(CELLS))
 
 
+def test_plain_output_loses_no_side_data(refused):
+    sp.save_npz("x.npz", sp.csr_array(CELLS))
+    np.savez("x.npz", **dict(np.load("x.npz")), coords=CELLS)
+    assert "would lose coords" in refused("transpose x.npz -o x.npz")
+    with h5py.File("x.h5", "w") as file:
+        file["m"], file.create_group("settings").attrs["seed"] = CELLS, 1
+    assert "would lose settings" in refused("transpose x.h5 -o x.h5")
+
+
+def test_members_may_have_names_that_conventions_use(spcli):
+    for name in ("obs", "var", "data", "indptr", "mean"):
+        spcli(f"convert m.npy -o x.h5:{name}")
+    spcli("diff x.h5:mean x.h5:data")
+
+
 def test_members_added_at_the_same_time_all_stay(shell):
     shell("for n in 1 2 3 4; do spcli convert a.mtx -q -o x.h5:m$n & done; wait")
     with h5py.File("x.h5") as file:
@@ -159,11 +174,15 @@ def test_members_added_at_the_same_time_all_stay(shell):
 
 def test_anndata_keeps_its_annotations(spcli, refused):
     obs = pd.DataFrame({"kind": pd.Categorical(["T", "B"])}, index=["c1", "c2"])
-    anndata.AnnData(sp.csr_array(CELLS), obs, uns={"note": "kept"}).write_h5ad("x.h5ad")
+    anndata.AnnData(sp.csr_array(CELLS), obs, uns={"note": "kept", "table": obs}).write_h5ad(
+        "x.h5ad"
+    )
     spcli("mul x.h5ad 2 -o x.h5ad:layers/double")
     spcli("matmul x.h5ad x.h5ad --transpose-b -o x.h5ad:obsp/gram")
     spcli("map neg m.npy -o x.h5ad:X")
     assert "must match the 2 rows of obs" in refused("transpose x.h5ad -o x.h5ad:layers/wrong")
+    spcli("sum x.h5ad:layers/double --axis 1 -o x.h5ad:obsm/totals")
+    assert "inside the table" in refused("convert m.npy -o x.h5ad:uns/table/more")
     assert "no place 'extra'" in refused("convert x.h5ad -o x.h5ad:extra")
     assert "--force" in refused("convert x.h5ad -o x.h5ad")
     back = anndata.read_h5ad("x.h5ad")

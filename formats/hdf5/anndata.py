@@ -6,11 +6,13 @@ import h5py
 import numpy as np
 
 from spcli.formats.hdf5.datasets import write_arrays
-from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute
-from spcli.formats.stored import Compressed, Stored, checked_sizes
+from spcli.formats.hdf5.nodes import Dataset, attribute, component, find, has, text_attribute
+from spcli.formats.sparse_arrays import Compressed
+from spcli.formats.stored import Lazy, Stored, checked_sizes, checked_values
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Dense
 
 # Where a tensor may go, and the tables whose lengths its leading axes must have.
 PLACES = {
@@ -24,6 +26,8 @@ PLACES = {
     "uns": (),
 }
 VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0", "csr_matrix": "0.1.0", "csc_matrix": "0.1.0"}
+COMPONENTS = "data|indices|indptr"
+MARKS = {"encoding-type", "encoding-version", "_index", "column-order"}
 NAME_BYTES = 100  # of memory per row name, while it is written
 
 
@@ -44,7 +48,20 @@ def read(group: Any, buffer: memoryview) -> Stored:
 
 
 def is_annotated(file: Any) -> bool:
-    return has(file, "obs", "var")
+    """The oldest files have no marks, and keep each table in one dataset of records."""
+    if (table := find(file, "obs")) is None or not has(file, "var"):
+        return False
+    return "_index" in table.attrs or (isinstance(table, h5py.Dataset) and bool(table.dtype.names))
+
+
+def old_field(file: Any, member: str, buffer: memoryview) -> Stored | None:
+    """Before version 0.7, the arrays of obsm and varm were the fields of one dataset."""
+    parent, _, name = member.rpartition("/")
+    if not isinstance(table := find(file, parent), h5py.Dataset) or name not in (
+        table.dtype.names or ()
+    ):
+        return None
+    return Lazy("dense", lambda: Dense(checked_values(Dataset(table, buffer).read()[name])))
 
 
 def _row_names(table: Any) -> Any:

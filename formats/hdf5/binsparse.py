@@ -11,8 +11,8 @@ import numpy as np
 from spcli.formats import arrays
 from spcli.formats.hdf5.datasets import write_arrays
 from spcli.formats.hdf5.nodes import Dataset, component, text_attribute
+from spcli.formats.sparse_arrays import Compressed, Coordinates
 from spcli.formats.stored import (
-    Compressed,
     FileArray,
     Lazy,
     Stored,
@@ -33,6 +33,7 @@ from spcli.kernels.tensor import MAX_RANK, Axes, Dense, Shape, Tensor
 
 KIND = "Binsparse"
 VERSION = "0.1.0"
+COMPONENTS = r"values|fill_value|(indices|pointers_to)_\d+"
 
 
 class Level(NamedTuple):
@@ -63,18 +64,18 @@ class Values(FileArray):
         if not (parts := re.fullmatch(r"(iso\[)?(complex\[)?(\w+)\]{0,2}", declared)):
             raise Refusal(f"the value type '{declared}' is not known")
         self.dataset, self.is_iso, self.width = dataset, bool(parts[1]), 2 if parts[2] else 1
-        self.part = np.dtype(bool if parts[3] == "bint8" else parts[3])
+        self.number = np.dtype(bool if parts[3] == "bint8" else parts[3])
         if dataset.dtype.kind not in "biuf" or not (
-            self.part.kind == "b" or np.can_cast(dataset.dtype, self.part)
+            self.number.kind == "b" or np.can_cast(dataset.dtype, self.number)
         ):
             raise Refusal(f"the values are {dataset.dtype}, but declared as {declared}")
         self.shape = (count,)
-        self.dtype = np.result_type(self.part, np.complex64) if parts[2] else self.part
+        self.dtype = np.result_type(self.number, np.complex64) if parts[2] else self.number
         if (there := math.prod(dataset.shape)) != self.width * (1 if self.is_iso else count):
             raise Refusal(f"lengths disagree: {there:,} numbers for {count:,} values of {declared}")
 
     def decoded(self, raw: Array, count: int) -> Array:
-        real = np.finfo(self.dtype).dtype if self.width == 2 else self.part
+        real = np.finfo(self.dtype).dtype if self.width == 2 else self.number
         values = raw.ravel().astype(real, copy=False).view(self.dtype)
         if self.is_iso:
             cpu.require(count * self.dtype.itemsize, "its values")
@@ -84,10 +85,10 @@ class Values(FileArray):
     def read(self) -> Array:
         return self.decoded(self.dataset.read(), self.shape[0])
 
-    def reader(self) -> Callable[[int], Array]:
-        take = self.dataset.reader()
-        return lambda n: self.decoded(
-            self.dataset.read() if self.is_iso else take(n * self.width), n
+    def part(self, first: int, last: int) -> Array:
+        span = first * self.width, last * self.width
+        return self.decoded(
+            self.dataset.read() if self.is_iso else self.dataset.part(*span), last - first
         )
 
 
@@ -129,8 +130,6 @@ def _coordinates(
         depth += rank
     if nodes != count:
         raise Refusal(f"lengths disagree: {nodes:,} positions for {count:,} values")
-    if len(tiers) == 1:
-        return tiers[0][1]
     cpu.require(8 * count * len(sizes), "its coordinates")
     coords, at = list[Array](), np.arange(count)
     for own_sizes, indices, parents in reversed(tiers):
@@ -196,6 +195,9 @@ def _described(header: dict[str, Any], dataset: Callable[[str], Dataset]) -> Sto
         last = len(shape) - 1
         pattern = dataset(f"pointers_to_{last}"), dataset(f"indices_{last}")
         stored = Compressed(shape, *pattern, values, order, last, KIND)
+    elif kinds == ["sparse"]:
+        coords = [dataset(f"indices_{order.index(axis)}") for axis in range(len(shape))]
+        stored = Coordinates(shape, coords, values, KIND)
     else:
         stored = Lazy("csr" if levels == [SPARSE, SPARSE] else "coo", load_sparse, KIND)
     if (structure := header.get("structure", "general")) == "general":

@@ -10,6 +10,7 @@ from typing import Any
 
 import h5py
 
+from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
 
 HEAP = struct.Struct("<8sQ")  # signature and version, size
@@ -42,8 +43,8 @@ def _check_local_heap(rest: memoryview, base: memoryview) -> None:
 
 
 class _CheckedFile(io.RawIOBase):
-    def __init__(self, buffer: memoryview) -> None:
-        self.buffer, self.position = buffer, 0
+    def __init__(self, source: Source) -> None:
+        self.source, self.buffer, self.position = source, source.buffer, 0
         self.base: memoryview | None = None  # from where addresses count
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
@@ -51,19 +52,18 @@ class _CheckedFile(io.RawIOBase):
         return self.position
 
     def readinto(self, target: Any) -> int:
-        rest = self.buffer[self.position :]
-        if self.base and bytes(rest[:5]) == b"GCOL\x01":
+        rest, target = self.buffer[self.position :], memoryview(target).cast("B")
+        count = self.source.read_into(self.position, target[: len(rest)]) if rest else 0
+        if self.base and bytes(target[:5]) == b"GCOL\x01":
             _check_heap(rest)
-        elif self.base and bytes(rest[:5]) == b"HEAP\0":
+        elif self.base and bytes(target[:5]) == b"HEAP\0":
             _check_local_heap(rest, self.base)
-        count = min(len(target), len(rest))
-        memoryview(target).cast("B")[:count] = rest[:count]
         self.position += count
         return count
 
 
-def open_checked(buffer: memoryview) -> Any:
-    file = h5py.File(raw := _CheckedFile(buffer), "r")
+def open_checked(source: Source) -> Any:
+    file = h5py.File(raw := _CheckedFile(source), "r")
     if file.id.get_create_plist().get_sizes() == (8, 8):  # as every common writer has it
-        raw.base = buffer[file.userblock_size :]
+        raw.base = source.buffer[file.userblock_size :]
     return file

@@ -12,6 +12,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense, Tensor
 
 KIND = "MATLAB 7.3"
+COMPONENTS = "data|ir|jc"
 CLASSES = {
     "double": "float64",
     "single": "float32",

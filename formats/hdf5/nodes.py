@@ -15,6 +15,7 @@ from spcli.kernels.kernel import Array
 
 MOST_SOFT_LINKS = 16
 SMALL = 1 << 20  # bytes
+MOST_MADE_UP = 1 << 26  # bytes of a dense dataset of which parts were never written
 
 
 def find(group: Any, path: str, links_left: int = MOST_SOFT_LINKS) -> Any:
@@ -61,7 +62,7 @@ def walk(group: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
     """Paths and nodes below a group, in the groups that `enter` accepts. A link gives None."""
     seen, pending = {group.id}, [("", group)]
     for prefix, parent in pending:
-        for name in parent:
+        for name in (name for name in parent if isinstance(name, str)):  # not UTF-8 otherwise
             node = (
                 parent[name] if isinstance(parent.get(name, getlink=True), h5py.HardLink) else None
             )
@@ -101,6 +102,10 @@ class Dataset(FileArray):
         if not complete:
             raise Refusal(f"{dataset.name} declares {self.nbytes:,} bytes that the file lacks")
 
+    def check(self) -> None:
+        if self.nbytes > MOST_MADE_UP:
+            self.check_written()
+
     def read(self) -> Array:
         dataset = self.dataset
         if self.nbytes > SMALL and self.dtype.kind in "iuf" and (start := dataset.id.get_offset()):
@@ -109,18 +114,13 @@ class Dataset(FileArray):
             if plain and inside and not start % self.dtype.itemsize:  # mapped, not copied
                 return np.ndarray(self.shape, self.dtype, self.buffer, start)
         self.check_filters()
+        self.check()
         cpu.require(self.nbytes, dataset.name)
         return np.asarray(dataset[()])
 
-    def reader(self) -> Callable[[int], Array]:
+    def part(self, first: int, last: int) -> Array:
         self.check_filters()
-        at = 0
-
-        def read_next(count: int) -> Array:
-            nonlocal at
-            return np.asarray(self.dataset[at : (at := at + count)])
-
-        return read_next
+        return np.asarray(self.dataset[first:last])
 
 
 def component(group: Any, name: str, buffer: memoryview) -> Dataset:

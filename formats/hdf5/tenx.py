@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from spcli.formats.hdf5.nodes import attribute, component, has, text_attribute
-from spcli.formats.stored import Compressed, Stored, checked_sizes
+import h5py
+
+from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute
+from spcli.formats.sparse_arrays import Compressed
+from spcli.formats.stored import Stored, checked_sizes
 from spcli.kernels.errors import Refusal
+
+COMPONENTS = "data|indices|indptr|shape"
 
 
 def recognise(node: Any) -> bool:
-    return has(node, "indptr") and (has(node, "data") or has(node, "indices"))
+    if not has(node, "indptr") or not (has(node, "data") or has(node, "indices")):
+        return False
+    return not isinstance(find(node, "indptr"), h5py.Group)
 
 
 def read(group: Any, buffer: memoryview) -> Stored:
@@ -23,7 +30,7 @@ def read(group: Any, buffer: memoryview) -> Stored:
     is_10x = has(group, "barcodes") or has(group, "features") or has(group, "genes")
     layout = "csc" if is_10x else text_attribute(group, "format")
     if layout not in ("csr", "csc"):
-        if len(set(shape)) == 1 and group.name != "/matrix":
+        if len(set(shape)) == 1:
             raise Refusal("it is square, and has no 'format' attribute to say csr or csc")
         layout = "csc" if shape and indptr.shape == (shape[-1] + 1,) else "csr"
     order = (0, 1) if layout == "csr" else (1, 0)

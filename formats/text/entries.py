@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spcli.formats.stored import Entries
 from spcli.formats.text.lines import Lines, Slab
 from spcli.formats.text.numbers import field_value, is_whole, nearest, quoted, whole_field
 from spcli.formats.text.parse_kernels import parse_lines
@@ -34,6 +35,17 @@ class Fields(NamedTuple):
     @property
     def width(self) -> int:
         return self.has_values * (1 + (self.dtype.kind == "c"))
+
+    def most_lines(self, text_size: int) -> int:
+        return text_size // (2 * (len(self.sizes) + self.width)) + 1
+
+    def size(self, text_size: int) -> int:
+        """Of the arrays, in bytes. Where no header tells, about that of the text."""
+        if self.declared is None:
+            return text_size
+        lines = min(self.declared, self.most_lines(text_size)) if text_size else self.declared
+        indices = sum(index_dtype(size).itemsize for size in self.sizes)
+        return lines * (indices + self.dtype.itemsize)
 
 
 def _index_fault(word: str, axis: int, sizes: Shape) -> str | None:
@@ -133,7 +145,7 @@ class _Arrays:
             if wrong.any():
                 raise slab.refusal(int(wrong.argmax()), cause)
 
-    def finished(self) -> tuple[tuple[Array, ...], Array]:
+    def finished(self) -> Entries:
         values = self.values[: self.used].astype(self.fields.dtype, copy=False)
         ones = not self.fields.has_values
         return tuple(self.coords[:, : self.used]), np.ones(
@@ -143,17 +155,18 @@ class _Arrays:
 
 def read_batches(
     lines: Lines, fields: Fields, text_size: int, batch: int | None = None
-) -> Iterator[tuple[tuple[Array, ...], Array]]:
+) -> Iterator[Entries]:
     """Coordinates and values in the file's order: all at once, or about `batch` at a time.
 
     `text_size` is the file's size, or 0 if unknown. Integers may turn to floats between batches.
     """
-    shortest_line = 2 * (len(fields.sizes) + fields.width)
-    likely = text_size // shortest_line + 1
-    arrays, total = _Arrays(fields, min(likely, 2 * batch) if batch else likely), 0
+    likely = fields.most_lines(text_size)
+    arrays, total = _Arrays(fields, 2 * batch if batch else likely), 0
     for slab in lines.slabs():
         if fields.declared is not None and total + slab.entries > fields.declared:
             cause = f"more entries than the {fields.declared:,} that the header declares"
+            words = slab.words(fields.declared - total)
+            cause = _fault(words, fields) if field_value(words[0]) is None else cause
             raise slab.refusal(fields.declared - total, cause)
         if batch and arrays.used >= batch:
             yield arrays.finished()

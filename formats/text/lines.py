@@ -75,6 +75,8 @@ class Lines:
             if len(line) > LONGEST_LINE:
                 raise _too_long(self.number)
             if text := line.decode("utf-8-sig", errors="replace").strip():
+                if "\r" in text:
+                    raise self.refusal("lines end in a bare CR; convert them to LF or CRLF")
                 yield text
 
     def put_back(self, line: str) -> None:
@@ -87,6 +89,7 @@ class Lines:
     def slabs(self) -> Iterator[Slab]:
         """The rest of the text. A slab's buffer is reused once the next slab is asked for."""
         largest = min(PIECE * PIECES_PER_THREAD * cpu.threads, LARGEST_SLAB)
+        largest = max(PIECE, min(largest, cpu.memory_limit // 32))
         for buffer, size in cpu.ahead(self._fill(largest)):
             if not size:
                 raise _too_long(self.number + 1)

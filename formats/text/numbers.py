@@ -23,12 +23,16 @@ def typed_number(word: str) -> PythonNumber | None:
     return complex(word) if word[-1] in "jJ" else float(word)
 
 
-def show_number(value: Any) -> str:
-    """A NumPy scalar, with the fewest digits that read back exactly."""
+def show_number(value: Any, point: bool = False) -> str:
+    """A NumPy scalar in the fewest digits. With `point`, a whole float reads back as a float."""
     if value.dtype.kind == "c":
         imaginary = show_number(value.imag)
         return f"{show_number(value.real)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
-    return str(value).removesuffix(".0") if value.dtype.kind == "f" else str(int(value))
+    return (
+        str(value).removesuffix("" if point else ".0")
+        if value.dtype.kind == "f"
+        else str(int(value))
+    )
 
 
 def quoted(word: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
@@ -25,6 +26,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
+SMALL_ARRAY = 9 << 20  # bytes that no limit refuses: any tensor may have 2^20 row pointers
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
 DENSE_BLOCK_PRODUCTS = 1 << 24  # scalar products that repay a thread's call to BLAS
 
@@ -55,6 +57,7 @@ class Cpu(Device):
     name = "cpu"
     slice_size = 1 << 14
     tile_width = 1 << 12
+    memory_limit = sys.maxsize
 
     def __init__(self) -> None:
         super().__init__(np)
@@ -164,7 +167,11 @@ class Cpu(Device):
         """A launch returns only when it is done."""
 
     def free_memory(self) -> int:
-        return resources.free_memory()
+        return min(resources.free_memory(), self.memory_limit)
+
+    def limit_memory(self, size: int) -> None:
+        """Refuse any one allocation above this."""
+        self.memory_limit, self.always_fits = size, min(Device.always_fits, max(size, SMALL_ARRAY))
 
     def argsort(self, keys: Array, extent: int) -> Array:
         from spcli.kernels.cpu.group import argsort
@@ -180,6 +187,11 @@ class Cpu(Device):
         from spcli.kernels.cpu.spgemm import spgemm
 
         return spgemm(a, b, work)
+
+    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
+        from spcli.kernels.cpu.spgemm import count_products
+
+        return count_products(a, b, work)
 
     def dense_product(self, a: Array, b: Array) -> Array:
         """BLAS runs on our threads, so that no command pays for starting its own."""

@@ -115,15 +115,17 @@ def fill_rows(
             sums[columns[p]] = 0
 
 
-def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
-    rows, width = a.rows, b.width
-    units = int(work[-1]) + rows
-    lengths = cpu.empty(rows, np.int64)
+def count_products(a: Csr, b: Csr, work: Array) -> Array:
+    lengths = cpu.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr, b.columns
-    last_seen = PerThread(width, index_dtype(rows))
-    cpu.launch(count_rows, units, rows, work, *patterns, lengths, last_seen)
+    last_seen = PerThread(b.width, index_dtype(a.rows))
+    cpu.launch(count_rows, int(work[-1]) + a.rows, a.rows, work, *patterns, lengths, last_seen)
+    return lengths
 
-    indptr = running_total(lengths)
+
+def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
+    rows, width, units = a.rows, b.width, int(work[-1]) + a.rows
+    indptr = running_total(count_products(a, b, work))
     entries = int(indptr[-1])
     require_entries(b, entries)
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))

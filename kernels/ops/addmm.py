@@ -38,12 +38,14 @@ class Addmm(MaskedOp):
         if not is_integral(dtype := promote([c, a, b, Number(self.alpha), Number(self.beta)])):
             c, a, b = (astype(x, dtype) for x in self.operands)
         product = Matmul(a, b)
-        shape = product.shape()
-        # C may make the product broadcast, and a mask of that larger shape does not fit it.
-        if self.mask is not None and broadcast_shapes(self.mask.shape, shape) == shape:
-            product = product.replace(mask=self.mask)
+        if (mask := self.pattern()) is not None:  # C may make the product broadcast
+            marks = mask.with_values(mask.xp.ones(mask.nnz))
+            product = product.replace(mask=unbroadcast(marks, mask.shape, product.shape()))
         terms = _scaled(c, self.beta), _scaled(product.forward(), self.alpha)
-        return Add(*terms, mask=self.mask).forward()
+        add = Add(*terms, mask=self.mask)
+        if terms[1].device is not c.device:  # the product was too large to stay there
+            add = add.moved(c.device.download)
+        return add.forward()
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         if wrt == 0:

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.errors import OperandRefusal, Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
 from spcli.kernels.primitives.rearrange import broadcast_to
-from spcli.kernels.tensor import Axes, Coo, Csr, Dense, Shape, Sparse, Tensor
+from spcli.kernels.tensor import Axes, Shape, Sparse, Tensor
+
+SECONDS_PER_ENTRY = 4e-9
 
 
 class Option(NamedTuple):
@@ -24,6 +26,15 @@ class Option(NamedTuple):
 def option(kind: str | tuple[str, ...], metavar: str, help: str, **more: Any) -> Any:
     """Declare a setting of an op. On an instance, the attribute holds its value."""
     return Option(kind, metavar, help, **more)
+
+
+class RowPlan(NamedTuple):
+    """How to get an op's result block by block, cutting tensors along their first axis."""
+
+    op: "Op"  # to run on each block, through `for_rows`
+    offsets: list[int | None]  # of each of its tensors' first row; None for one that stays whole
+    order: Axes | None = None  # the first operand's axes must be put in this order beforehand
+    places: Array | None = None  # where each row of the blocks' results belongs, if not in turn
 
 
 class Op(ABC):
@@ -66,6 +77,34 @@ class Op(ABC):
         """The entries of operand `wrt` at or next to which the result has no derivative."""
         return None
 
+    def row_plan(self) -> RowPlan | None:
+        """None if the op needs its operands whole. Only their shapes are looked at."""
+        return None
+
+    def for_rows(self, first: int, last: int) -> "Op":
+        """The op of a row plan, whose operands have just been cut to these rows."""
+        return self
+
+    def row_by_row(self, shapes: Sequence[Shape] = ()) -> RowPlan | None:
+        """The plan where each row of the result comes from that row of the tensors that have it."""
+        shape, own = self.shape(), [x.shape for x in self.tensors()]
+        own[: len(shapes)] = shapes
+        has_rows = [len(x) == len(shape) > 0 and x[0] == shape[0] for x in own]
+        return RowPlan(self, [0 if x else None for x in has_rows]) if any(has_rows) else None
+
+    def tensors(self) -> list[Tensor]:
+        """The operands, and then the settings that are tensors."""
+        return [*self.operands, *(x for x in self.settings.values() if isinstance(x, Tensor))]
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> Self:
+        names = [name for name, x in self.settings.items() if isinstance(x, Tensor)]
+        count = len(self.operands)
+        return self.replace(*tensors[:count], **dict(zip(names, tensors[count:], strict=True)))
+
+    def cpu_seconds(self) -> float:
+        """A rough guess at the time that one CPU thread takes."""
+        return SECONDS_PER_ENTRY * sum(x.nnz for x in self.tensors())
+
     def replace(self, *operands: Tensor, **settings: Any) -> Self:
         return type(self)(*(operands or self.operands), **(self.settings | settings))
 
@@ -74,11 +113,8 @@ class Op(ABC):
 
     def moved(self, transfer: Callable[[Array], Array]) -> Self:
         """The op on another device. A tensor that it uses twice moves once."""
-        used = (*self.operands, *self.settings.values())
-        tensors = {id(x): x for x in used if isinstance(x, Coo | Csr | Dense)}
-        moved = {key: tensor.moved(transfer) for key, tensor in tensors.items()}
-        settings = {name: moved.get(id(x), x) for name, x in self.settings.items()}
-        return self.replace(*(moved[id(x)] for x in self.operands), **settings)
+        moved = {key: x.moved(transfer) for key, x in {id(x): x for x in self.tensors()}.items()}
+        return self.with_tensors([moved[id(x)] for x in self.tensors()])
 
 
 class MaskedOp(Op):
@@ -90,7 +126,10 @@ class MaskedOp(Op):
 
     def checked(self, shape: Shape) -> Shape:
         if self.mask is not None:
-            check_broadcasts(self.mask.shape, shape, "the mask")
+            try:
+                check_broadcasts(self.mask.shape, shape, "the mask")
+            except Refusal as refusal:
+                raise OperandRefusal(len(self.operands), str(refusal)) from None
         return shape
 
 

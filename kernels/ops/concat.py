@@ -11,7 +11,7 @@ from spcli.kernels.dtypes import INT64, checked_cast, is_integral
 from spcli.kernels.errors import OperandRefusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
-from spcli.kernels.ops.base import Op, checked_axis, option
+from spcli.kernels.ops.base import Op, RowPlan, checked_axis, option
 from spcli.kernels.primitives.coordinates import coordinates
 from spcli.kernels.primitives.rows import stack_rows
 from spcli.kernels.tensor import (
@@ -84,6 +84,10 @@ class Concat(Op):
         values = xp.concatenate([part.values for part in parts])
         joined = Coo(shape, tuple(map(xp.concatenate, zip(*coords, strict=True))), values)
         return canonical(joined) if axis else joined
+
+    def row_plan(self) -> RowPlan | None:
+        offsets = [0] * len(self.operands) if self.joined_axis() else self.offsets()[:-1]
+        return RowPlan(self, [*offsets])
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         from spcli.kernels.primitives.take import take

@@ -1,6 +1,6 @@
 """The identity, which leaves all the work to the options that every command has."""
 
-from spcli.kernels.ops.base import Op
+from spcli.kernels.ops.base import Op, RowPlan
 from spcli.kernels.tensor import Shape, Tensor
 
 
@@ -17,6 +17,9 @@ class Convert(Op):
 
     def forward(self) -> Tensor:
         return self.operands[0]
+
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row()
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         return g

@@ -9,10 +9,10 @@ from spcli.kernels.dtypes import arithmetic, astype, inexact, promote
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.layout import to_dense
-from spcli.kernels.ops.base import MaskedOp, broadcast_shapes, option
+from spcli.kernels.ops.base import MaskedOp, RowPlan, broadcast_shapes, option
 from spcli.kernels.primitives.merge import merge
 from spcli.kernels.primitives.rearrange import broadcast_to, reshape
-from spcli.kernels.primitives.sample import filled, sample
+from spcli.kernels.primitives.sample import filled, restrict, sample
 from spcli.kernels.primitives.scalars import minus, plus, times
 from spcli.kernels.tensor import Dense, Shape, Tensor
 
@@ -59,10 +59,28 @@ class Elementwise(MaskedOp):
         a.device.require(2 * math.prod(self.shape()) * a.dtype.itemsize, "the dense result")
         return Dense(combine(to_dense(a).values, to_dense(b).values))
 
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row(self.aligned_shapes())
+
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         operand, aligned = self.operands[wrt], self.aligned_shapes()[wrt]
         total = unbroadcast(self.partial(g, wrt), self.shape(), aligned)
         return reshape(total, total.shape[: operand.ndim])
+
+    @property
+    def is_outer(self) -> bool:
+        """Whether the result may be far larger than both operands."""
+        cells = math.prod(self.shape())
+        return self.mask is None and all(x.cells < cells for x in self.operands)
+
+    def outer_gradient(self, g: Tensor, wrt: int, factor: Tensor) -> Tensor:
+        """Of operand `wrt` times `factor`, on that operand's pattern, without forming the result."""
+        from spcli.kernels.primitives.adjoint import factor_gradient
+        from spcli.kernels.primitives.contract import Term
+
+        own = self.aligned()[wrt]
+        total = factor_gradient(*(Term(x, range(-x.ndim, 0)) for x in (g, own, factor)))
+        return reshape(restrict(total, own), self.operands[wrt].shape)
 
     def partial(self, g: Tensor, wrt: int) -> Tensor:
         """The gradient of an operand that had been broadcast to the result's shape."""
@@ -154,6 +172,11 @@ class Mul(Elementwise):
 
         return arithmetic(compute, self.aligned(), operator.mul)
 
+    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+        if self.is_outer:
+            return self.outer_gradient(g, wrt, self.aligned()[1 - wrt])
+        return super().gradient(g, wrt)
+
     def partial(self, g: Tensor, wrt: int) -> Tensor:
         pattern = self.support(g, wrt)
         weight, other = sample(g, pattern), sample(self.aligned()[1 - wrt], pattern)
@@ -179,6 +202,16 @@ class Div(Elementwise):
         top = sample(a, pattern)
         quotients = top.only_stored(top.values / sample(b, pattern).values)
         return pattern.with_values(filled(pattern, quotients))
+
+    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+        (a, b), divisors = self.aligned(), self.operands[1].values
+        if self.is_outer and wrt == 0 and isinstance(b, Dense):
+            return self.outer_gradient(g, 0, Dense(1 / b.values))
+        if self.is_outer and wrt == 1:
+            total = self.outer_gradient(g, 1, a)
+            terms = -total.values / divisors.conj() / divisors.conj()
+            return total.with_values(a.xp.where(total.values == 0, total.values, terms))
+        return super().gradient(g, wrt)
 
     def partial(self, g: Tensor, wrt: int) -> Tensor:
         pattern = self.support(g, wrt)

@@ -9,7 +9,7 @@ import numpy as np
 from spcli.kernels.dtypes import INT64, arithmetic, checked_cast, inexact, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, check_real, option
+from spcli.kernels.ops.base import Op, RowPlan, check_real, option
 from spcli.kernels.primitives.sample import filled, sample
 from spcli.kernels.tensor import Shape, Tensor
 
@@ -22,8 +22,19 @@ NEARBY = 1e-3  # relative distance at which a finite difference may cross a kink
 
 def direction(xp: Any, x: Array) -> Array:
     """x / |x|, and 0 at 0."""
-    unit: Array = xp.where(x == 0, x, x / abs(x)) if x.dtype.kind == "c" else xp.sign(x)
+    size = abs(x)  # dividing a complex number by a subnormal one would overflow
+    is_complex = x.dtype.kind == "c"
+    unit: Array = (
+        xp.where(x == 0, x, x.real / size + 1j * (x.imag / size)) if is_complex else xp.sign(x)
+    )
     return unit
+
+
+def _asinh_slope(xp: Any, x: Array) -> Any:
+    """1 / sqrt(1 + x^2), without squaring."""
+    if x.dtype.kind == "c":
+        return 1 / xp.sqrt(1 + 1j * x) / xp.sqrt(1 - 1j * x)
+    return 1 / abs(1 + 1j * x)
 
 
 def _power(xp: Any, x: Array, exponent: float) -> Any:
@@ -60,7 +71,7 @@ FUNCTIONS = {
     "atan": Function(lambda xp, x: xp.arctan(x), lambda xp, x: 1 / (1 + x * x)),
     "sinh": Function(lambda xp, x: xp.sinh(x), lambda xp, x: xp.cosh(x)),
     "tanh": Function(lambda xp, x: xp.tanh(x), lambda xp, x: xp.square(1 / xp.cosh(x))),
-    "asinh": Function(lambda xp, x: xp.arcsinh(x), lambda xp, x: 1 / xp.sqrt(1 + x * x)),
+    "asinh": Function(lambda xp, x: xp.arcsinh(x), _asinh_slope),
     "atanh": Function(lambda xp, x: xp.arctanh(x), lambda xp, x: 1 / ((1 - x) * (1 + x))),
     "deg2rad": Function(lambda xp, x: x * DEGREE, lambda xp, x: xp.ones_like(x) * DEGREE),
     "rad2deg": Function(lambda xp, x: x * (1 / DEGREE), lambda xp, x: xp.ones_like(x) / DEGREE),
@@ -132,6 +143,9 @@ class Map(Op):
         degree = min(INT64_BITS, int(self.exponent or 1 + (self.function == "square")))
         signed = a.with_values(checked_cast(a.values, INT64))
         return arithmetic(compute, [signed], lambda size: size**degree)
+
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row()
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         (a,), slope = self.operands, self.chosen().slope

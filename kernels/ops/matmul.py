@@ -6,23 +6,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from spcli.kernels.dtypes import astype
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.layout import every_cell, to_coo
-from spcli.kernels.ops.base import MaskedOp, Op, broadcast_shapes, check_real, option
+from spcli.kernels.ops.base import MaskedOp, Op, RowPlan, broadcast_shapes, check_real, option
+from spcli.kernels.primitives.adjoint import factor_gradient, summed_over
 from spcli.kernels.primitives.contract import Term, contract
+from spcli.kernels.primitives.fold import as_matrix, fold
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
-from spcli.kernels.tensor import Dense, Shape, Tensor, pointer_limit
+from spcli.kernels.primitives.spgemm import measure
+from spcli.kernels.tensor import Coo, Dense, Shape, Tensor
 
 TOP_K_BLOCK = 1 << 22  # scalar products or dense cells that --top-k holds at once, at least
-
-
-def _summed(term: Term, unwanted: set[Hashable]) -> Term:
-    from spcli.kernels.primitives.reduce import sum_axes
-
-    axes = tuple(sorted(term.axes([label for label in term.sizes if label in unwanted])))
-    return Term(sum_axes(term.tensor, axes, keepdims=True), term.labels) if axes else term
+ENTRY_BYTES = 16
+SECONDS_PER_PRODUCT = 5e-9, 3e-10  # sparse by sparse, and with a dense operand
 
 
 def _ones(tensor: Tensor) -> Tensor:
@@ -85,22 +82,26 @@ class Matmul(MaskedOp):
 
         return largest(every_cell(product), self.top_k)
 
-    def row_cuts(self, budget: int) -> list[int]:
-        """Values of i, from 0 to the last, between which C has about `budget` entries at most."""
-        (a, b), shape = self.terms(), self.shape()
-        rows = shape[self.labels().index("i")]
-        if isinstance(a.tensor, Dense) or isinstance(b.tensor, Dense):
-            step = max(1, budget * rows // math.prod(shape) if math.prod(shape) else rows)
-            return [*range(0, max(rows, 1), step), rows]
-        # The number of scalar products for each i is itself a product, of the two patterns.
-        x, y = Term(_ones(a.tensor), a.labels), Term(_ones(b.tensor), b.labels)
-        x, y = (
-            _summed(x, set(x.sizes) - set(y.sizes) - {"i"}),
-            _summed(y, set(y.sizes) - set(x.sizes)),
-        )
-        work = to_coo(contract(x, y, ["i"], (rows,)))
+    def products_along(self, label: Hashable) -> Coo:
+        """The number of scalar products for each index of an axis is a product of the patterns."""
+        x, y = (Term(_ones(term.tensor), term.labels) for term in self.terms())
+        only_x, only_y = set(x.sizes) - set(y.sizes) - {label}, set(y.sizes) - set(x.sizes)
+        size = x.sizes.get(label, 1)
+        return to_coo(contract(summed_over(x, only_x), summed_over(y, only_y), [label], (size,)))
+
+    def cuts_along(self, label: Hashable, budget: int) -> list[int]:
+        """Indices of an axis of A, from 0 to the last, between which C has about `budget` entries."""
+        size, cells = self.terms()[0].sizes.get(label, 1), math.prod(self.shape())
+        if any(isinstance(x, Dense) for x in self.operands):
+            # Every row of a dense product keeps entries, so there cannot be too many rows.
+            self.operands[0].device.require(ENTRY_BYTES * cells // max(1, self.shape()[-1]))
+            return [
+                *range(0, max(size, 1), max(1, budget * size // cells if cells else size)),
+                size,
+            ]
+        work = self.products_along(label)
         cuts = balanced_cuts(running_total(work.values.astype(np.int64)), budget)[1:-1]
-        return [0, *(int(work.coords[0][cut]) for cut in cuts), rows]
+        return [0, *(int(work.coords[0][cut]) for cut in cuts), size]
 
     def untransposed(self) -> "Matmul":
         """The same product, with the transposing done once and for all."""
@@ -117,14 +118,60 @@ class Matmul(MaskedOp):
         from spcli.kernels.primitives.take import take
 
         whole = self.untransposed().replace(top_k=None)
-        a, b = whole.operands
-        a.device.require(8 * a.shape[-2] * isinstance(b, Dense))  # every row then has entries
-        blocks = []
+        (a, b), terms = whole.operands, whole.terms()
+        axis = max(range(-2, -a.ndim - 1, -1), key=a.shape.__getitem__)  # i, or a longer batch axis
+        label, blocks = terms[0].labels[axis], []
         # A block re-reads the operands, so it must be larger than they are to repay that.
-        for first, last in pairwise(whole.row_cuts(max(TOP_K_BLOCK, 2 * (a.nnz + b.nnz)))):
-            rows = take(a, a.ndim - 2, range(first, last))
-            blocks.append(self.kept(whole.replace(rows, b).forward()))
-        return Concat(*blocks, axis=-2).forward()
+        room = a.device.free_memory() // (4 * ENTRY_BYTES) + 1
+        budget = min(max(TOP_K_BLOCK, 2 * (a.nnz + b.nnz)), room)
+        for span in pairwise(whole.cuts_along(label, budget)):
+            parts = (
+                take(x, x.ndim + axis, range(*span)) if label in term.sizes else x
+                for x, term in zip((a, b), terms, strict=True)
+            )
+            blocks.append(self.kept(whole.replace(*parts).forward()))
+        return Concat(*blocks, axis=axis).forward()
+
+    def row_plan(self) -> RowPlan | None:
+        a, b = self.operands
+        if a.ndim < max(2, b.ndim) or (a.ndim > 2 and a.shape[0] != self.shape()[0]):
+            return None
+        if a.ndim > 2:
+            return self.row_by_row([self.shape(), b.shape if b.ndim == a.ndim else ()])
+        mask = self.mask
+        has_rows = mask is not None and mask.shape[:1] == self.shape()[:1] and mask.ndim == b.ndim
+        op = self.replace(transpose_a=False).untransposed()
+        offsets = [0, None, *[0 if has_rows else None] * (mask is not None)]
+        return RowPlan(op, offsets, (1, 0) if self.transpose_a else None)
+
+    def counted_rows(self, budget: int) -> tuple[list[int], int] | None:
+        """Rows between which C has about `budget` entries, and its total; if cheap to count."""
+        a, b = self.operands
+        if isinstance(a, Dense) or isinstance(b, Dense) or (a.ndim, b.ndim) != (2, 2):
+            return None
+        if self.mask is not None or self.top_k or self.transpose_a or self.transpose_b:
+            return None
+        (rows,), (columns,) = fold((a, (0,))), fold((b, (1,)))
+        a_inner, b_inner = fold((a, (1,)), (b, (0,)))
+        x, y = as_matrix(rows, a_inner), as_matrix(b_inner, columns)
+        indptr = running_total(a.device.count_products(x, y, measure(x, y)[0]))
+        (cuts,) = rows.coordinates(
+            a.device.upload(np.array(balanced_cuts(indptr, budget)[1:-1], int))
+        )
+        return [0, *a.device.download(cuts).tolist(), a.shape[0]], int(indptr[-1])
+
+    def scalar_products(self) -> float:
+        """Exactly for an unmasked product, and otherwise as if entries were spread evenly."""
+        a, b = self.operands
+        if self.mask is None and Dense not in (type(a), type(b)) and min(a.ndim, b.ndim) > 1:
+            return float(self.products_along("i").values.sum())
+        cells = math.prod(self.shape()) if self.mask is None else self.mask.nnz
+        density = math.prod(x.nnz / max(1, x.cells) for x in self.operands)
+        return cells * self.terms()[0].sizes.get("k", 1) * density
+
+    def cpu_seconds(self) -> float:
+        is_dense = any(isinstance(x, Dense) for x in self.operands)
+        return super().cpu_seconds() + self.scalar_products() * SECONDS_PER_PRODUCT[is_dense]
 
     def frozen(self) -> Op:
         if self.top_k is None:
@@ -132,23 +179,6 @@ class Matmul(MaskedOp):
         return self.replace(top_k=None, mask=self.forward())
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        """dA = G @ B^H and dB = A^H @ G, on the operand's pattern.
-
-        Where G is constant along an axis, the other operand is summed along it first.
-        """
-        own, other = self.terms()[wrt], self.terms()[1 - wrt]
-        weight = Term(g, self.labels())
-        y = Term(astype(other.tensor, g.dtype), other.labels)
-        y = Term(y.tensor.with_values(y.tensor.values.conj()), y.labels)
-        y = _summed(y, set(y.sizes) - set(weight.sizes) - set(own.sizes))
-        constant = set(own.sizes) - set(weight.sizes) - set(y.sizes)
-        sizes = zip(own.labels, own.tensor.shape, strict=True)
-        shape = tuple(1 if label in constant else size for label, size in sizes)
-        pair = (y, weight) if wrt else (weight, y)
-
-        is_small = bool(constant) and math.prod(shape) <= pointer_limit(own.tensor.nnz)
-        if isinstance(own.tensor, Dense) or is_small:
-            return contract(*pair, own.labels, shape)
-        mask = _summed(own, constant).tensor
-        assert not isinstance(mask, Dense)
-        return contract(*pair, own.labels, shape, mask)
+        """dA = G @ B^H and dB = A^H @ G"""
+        terms = self.terms()
+        return factor_gradient(Term(g, self.labels()), terms[wrt], terms[1 - wrt])

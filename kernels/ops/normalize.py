@@ -1,15 +1,18 @@
 """y = scale * x / norm(x), for each slice along an axis."""
 
-from spcli.kernels.dtypes import FLOAT64, inexact
+from typing import Any
+
+from spcli.kernels.dtypes import astype, inexact, widest
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, checked_axis, option
+from spcli.kernels.ops.base import Op, RowPlan, checked_axis, option
 from spcli.kernels.ops.map import direction
 from spcli.kernels.primitives.reduce import Slices, slices_along
 from spcli.kernels.primitives.sample import restrict
 from spcli.kernels.tensor import Shape, Tensor
 
 SAFE_TO_SQUARE = 1e-140, 1e140
+BOOST = 2.0**620  # brings any other float into that range
 NEAR_TIE = 1 - 1e-3
 
 
@@ -31,47 +34,54 @@ class Normalize(Op):
             raise Refusal(f"--scale is a norm, and cannot be {self.scale}")
         return a.shape
 
-    def values(self) -> tuple[Array, Slices]:
+    def measured(self) -> tuple[Array, Array, Any, Slices]:
+        """The values and each one's norm, both times a power of two that keeps them in range."""
         (a,) = self.operands
-        return a.values.astype(inexact(a.dtype), copy=False), slices_along(a, (self.axis % a.ndim,))
-
-    def norms(self, x: Array, slices: Slices) -> Array:
-        sizes, xp = abs(x), slices.xp
-        if self.norm != "l2":
-            return slices.sum(sizes) if self.norm == "l1" else slices.max(sizes)
-        sizes = sizes.astype(FLOAT64, copy=False)
-        low, high = SAFE_TO_SQUARE
-        if not bool(((sizes > high) | (sizes < low) & (sizes > 0)).any()):
-            return xp.sqrt(slices.sum(sizes * sizes))  # type: ignore[no-any-return]
-        peaks = slices.max(sizes)
-        peaks = xp.where((peaks > 0) & xp.isfinite(peaks), peaks, 1.0)
-        ratios = sizes / slices.spread(peaks)
-        return peaks * xp.sqrt(slices.sum(ratios * ratios))  # type: ignore[no-any-return]
+        xp, slices = a.xp, slices_along(a, (self.axis % a.ndim,))
+        x = a.values.astype(widest(inexact(a.dtype)), copy=False)
+        boost: Any = 1.0
+        sizes, (low, high) = abs(x), SAFE_TO_SQUARE
+        if bool(((sizes > high) | (sizes < low) & (sizes > 0)).any()):
+            peaks = slices.max(sizes)
+            boost = slices.spread(
+                xp.where(peaks > high, 1 / BOOST, xp.where(peaks < low, BOOST, 1.0))
+            )
+            sizes = abs(x := x * boost)
+        if self.norm == "l2":
+            norms = xp.sqrt(slices.sum(sizes * sizes))
+        else:
+            norms = slices.sum(sizes) if self.norm == "l1" else slices.max(sizes)
+        return x, slices.spread(norms), boost, slices
 
     def forward(self) -> Tensor:
-        x, slices = self.values()
-        norms = self.norms(x, slices)
-        y = x / slices.spread(slices.xp.where(norms == 0, 1.0, norms))
-        if self.scale != 1:
-            y *= float(self.scale)
-        return self.operands[0].with_values(y.astype(x.dtype, copy=False))
+        (a,), scale = self.operands, float(self.scale)
+        if not a.nnz:
+            return astype(a, inexact(a.dtype))
+
+        def scaled(x: Array, norms: Array) -> Array:
+            y: Array = x / a.xp.where(norms == 0, 1.0, norms) * scale
+            return y.astype(inexact(a.dtype), copy=False)
+
+        return a.with_values(a.device.map_values(scaled, *self.measured()[:2]))
+
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row() if self.axis % self.operands[0].ndim else None
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         """scale / n * (g - Re(sum(conj(g) x)) / n * dn/dx). Ties for the max share it equally."""
-        (a,), (x, slices) = self.operands, self.values()
-        weights, norms = restrict(g, a).values, slices.spread(self.norms(x, slices))
+        (a,), (x, norms, boost, slices) = self.operands, self.measured()
+        weights = restrict(g, a).values
         units = x / norms
         slopes = units if self.norm == "l2" else direction(a.xp, x)
         if self.norm == "max":
             is_peak = abs(x) == norms
             slopes = slopes * is_peak / slices.spread(slices.sum(is_peak))
         along = slices.spread(slices.sum((weights.conj() * units).real))
-        scaled = (weights - along * slopes) / norms * float(self.scale)
+        scaled = (weights - along * slopes) / norms * boost * float(self.scale)
         return a.with_values(a.xp.where(norms == 0, weights, scaled))
 
     def kinks(self, wrt: int) -> Array:
-        x, slices = self.values()
-        norms = slices.spread(self.norms(x, slices))
+        x, norms, _, slices = self.measured()
         kinks: Array = (x == 0) & ((norms == 0) | (self.norm == "l1"))
         if self.norm == "max":
             near_peak = abs(x) >= NEAR_TIE * norms

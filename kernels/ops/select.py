@@ -10,7 +10,7 @@ from spcli.kernels.dtypes import is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import every_cell, to_sparse
-from spcli.kernels.ops.base import Op, check_broadcasts, check_real, option
+from spcli.kernels.ops.base import Op, RowPlan, check_broadcasts, check_real, option
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries
 from spcli.kernels.primitives.sample import filled, restrict, sample
 from spcli.kernels.tensor import Shape, Sparse, Tensor
@@ -84,6 +84,14 @@ class Select(Op):
         if (self.min, self.max, self.nonzero) == (None, None, False):
             return self
         return Select(*self.operands, mask=self.forward())
+
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row()
+
+    def for_rows(self, first: int, last: int) -> Op:
+        shift = first if self.operands[0].ndim == 2 else 0
+        tril, triu = (None if k is None else k + shift for k in (self.tril, self.triu))
+        return self.replace(tril=tril, triu=triu)
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         (a,) = self.operands

@@ -1,17 +1,21 @@
 """Indexing each axis on its own."""
 
-from typing import TypeAlias
+from bisect import bisect_left
+from typing import Any, TypeAlias
 
-from spcli.kernels.canonical import canonical, check_indices
+import numpy as np
+
+from spcli.kernels.canonical import canonical
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, option
+from spcli.kernels.ops.base import Op, RowPlan, option
+from spcli.kernels.primitives.coordinates import is_ascending
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.sample import restrict, scatter
 from spcli.kernels.primitives.take import take
 from spcli.kernels.tensor import Coo, Shape, Tensor
 
-Indexer: TypeAlias = "int | slice | Array"
+Indexer: TypeAlias = "int | slice | range | Array"
 
 
 class Slice(Op):
@@ -32,10 +36,14 @@ class Slice(Op):
             raise Refusal(f"{len(self.indexers)} axes are indexed, but the tensor has {a.ndim}")
         wanted: list[range | Array] = [range(size) for size in a.shape]
         for axis, (indexer, size) in enumerate(zip(self.indexers, a.shape, strict=False)):
-            if isinstance(indexer, slice):
+            if isinstance(indexer, range):
+                wanted[axis] = indexer
+            elif isinstance(indexer, slice):
                 wanted[axis] = range(size)[indexer]
             elif not isinstance(indexer, int):
-                check_indices(indexer, indexer.size, size)
+                if (outside := np.flatnonzero((indexer < 0) | (indexer >= size))).size:
+                    item = f"item {outside[0] + 1} of the list for axis {axis}"
+                    raise Refusal(f"index {indexer[outside[0]]}, {item}, is past its size {size}")
                 wanted[axis] = indexer
             elif -size <= indexer < size:
                 wanted[axis] = range(indexer % size, indexer % size + 1)
@@ -52,6 +60,24 @@ class Slice(Op):
         for axis, wanted in enumerate(self.wanted()):
             a = take(a, axis, wanted if isinstance(wanted, range) else a.device.upload(wanted))
         return reshape(a, self.shape())
+
+    def row_plan(self) -> RowPlan | None:
+        """Rows are taken in ascending order, and placed afterwards."""
+        if not self.indexers:
+            return None
+        wanted, places = self.wanted()[0], None
+        if isinstance(wanted, range) and wanted.step < 0:
+            wanted, places = wanted[::-1], self.operands[0].xp.arange(len(wanted))[::-1]
+        elif not isinstance(wanted, range) and not is_ascending(wanted):
+            wanted = wanted[places := np.argsort(wanted, kind="stable")]
+        return RowPlan(self.replace(indexers=(wanted, *self.indexers[1:])), [0], None, places)
+
+    def for_rows(self, first: int, last: int) -> Op:
+        wanted: Any = self.indexers[0]
+        own = wanted[bisect_left(wanted, first) : bisect_left(wanted, last)]
+        is_range = isinstance(own, range)
+        own = range(own.start - first, own.stop - first, own.step) if is_range else own - first
+        return self.replace(indexers=(own, *self.indexers[1:]))
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         """Slicing the entries' own numbers shows where each one went."""

@@ -1,8 +1,8 @@
 """y = exp(x) / sum(exp(x)), over the stored entries of each slice."""
 
-from spcli.kernels.dtypes import inexact
+from spcli.kernels.dtypes import astype, inexact
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, check_real, checked_axis, option
+from spcli.kernels.ops.base import Op, RowPlan, check_real, checked_axis, option
 from spcli.kernels.primitives.reduce import Slices, slices_along
 from spcli.kernels.primitives.sample import sample
 from spcli.kernels.tensor import Shape, Tensor
@@ -32,7 +32,11 @@ class Softmax(Op):
         return powers, slices
 
     def forward(self) -> Tensor:
-        return self.operands[0].with_values(self.weights()[0])
+        (a,) = self.operands
+        return a.with_values(self.weights()[0]) if a.nnz else astype(a, inexact(a.dtype))
+
+    def row_plan(self) -> RowPlan | None:
+        return self.row_by_row() if self.axis % self.operands[0].ndim else None
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         """y (g - sum(g y))"""

@@ -1,6 +1,6 @@
 """Sums along axes."""
 
-from spcli.kernels.ops.base import Op, checked_axes, option
+from spcli.kernels.ops.base import Op, RowPlan, checked_axes, option
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.reduce import sum_axes
 from spcli.kernels.tensor import Axes, Shape, Tensor
@@ -28,6 +28,14 @@ class Sum(Op):
 
     def forward(self) -> Tensor:
         return sum_axes(self.operands[0], self.axes(), self.keepdims)
+
+    def row_plan(self) -> RowPlan | None:
+        """A sum across rows is taken along the rows of the transpose, which keeps its order."""
+        (a,), axes = self.operands, sorted(self.axes())
+        if 0 not in axes or len(axes) == a.ndim:
+            return RowPlan(self, [0]) if a.ndim else None
+        kept = [axis for axis in range(a.ndim) if axis not in axes]
+        return RowPlan(Sum(a, axis=tuple(range(len(kept), a.ndim))), [0], (*kept, *axes))
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         if self.keepdims:

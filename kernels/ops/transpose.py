@@ -1,7 +1,8 @@
 """Permuting axes."""
 
 from spcli.kernels.errors import Refusal
-from spcli.kernels.ops.base import Op, checked_axes, option
+from spcli.kernels.ops.base import Op, RowPlan, checked_axes, option
+from spcli.kernels.ops.convert import Convert
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.tensor import Axes, Shape, Tensor
 
@@ -25,6 +26,9 @@ class Transpose(Op):
 
     def forward(self) -> Tensor:
         return permute(self.operands[0], self.order())
+
+    def row_plan(self) -> RowPlan | None:
+        return RowPlan(Convert(*self.operands), [0], self.order()) if self.order() else None
 
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         return permute(g, tuple(map(self.order().index, range(g.ndim))))

@@ -67,6 +67,8 @@ def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
             wanted = range(wanted[0], wanted[0] + 1) if wanted else range(0)
     shape = (*tensor.shape[:axis], len(wanted), *tensor.shape[axis + 1 :])
     if isinstance(tensor, Dense):
+        if not math.prod(shape):
+            return Dense(tensor.device.zeros(shape, tensor.dtype))
         if isinstance(wanted, range) and wanted.step > 0:
             cut = slice(wanted.start, wanted.stop, wanted.step)
             return Dense(tensor.values[(slice(None),) * axis + (cut,)])

@@ -4,11 +4,13 @@ from typing import Any
 
 import click
 
-from spcli.arguments import JSON, Command
+from spcli.arguments import JSON, Command, flag
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal, show_bytes
 from spcli.kernels.gpu.device import count_gpus, describe_gpu
+from spcli.progress import progress
 from spcli.text import answer, as_json
 
 
@@ -25,13 +27,40 @@ def hardware() -> tuple[list[dict[str, Any]], str]:
     return devices, ""
 
 
-@click.command("devices", cls=Command, params=[JSON], example="spcli devices")
-def command(json: bool) -> None:
+def _failures(names: list[str]) -> dict[str, list[str]]:
+    """For each device, the cases in which it and the CPU differ; for the CPU, it and SciPy."""
+    from spcli.bench import measure, op_cases, suites
+
+    failed: dict[str, list[str]] = {name: [] for name in names}
+    progress.activity = lambda: "checking"
+    for case in suites.self_check(op_cases.Field(list(map(open_device, names)), all_peers=False)):
+        for row in measure.warm_up(case)[0]:
+            failed[row["device"]] += [case.name] * (not row["correct"])
+    return failed
+
+
+@click.command(
+    "devices",
+    cls=Command,
+    params=[
+        flag("--check", help="Test every primitive on each device; status 1 if one fails."),
+        JSON,
+    ],
+    example="spcli devices --check",
+)
+def command(check: bool, json: bool) -> int:
     """List the devices that --device can name."""
     devices, no_gpu = hardware()
+    failed = _failures([own["device"] for own in devices]) if check else {}
     if json:
-        return answer(as_json({"devices": devices, "no_gpu": no_gpu or None}))
-    from spcli.tables import render, table
+        checked = [own | {"failed": failed.get(own["device"])} for own in devices]
+        answer(as_json({"devices": checked, "no_gpu": no_gpu or None}))
+    else:
+        from spcli.tables import render, table
 
-    rows = [(x["device"], x["name"], show_bytes(x["memory_bytes"])) for x in devices]
-    answer(render(table(["device", "name", ">memory"], rows), *filter(None, [no_gpu])))
+        rows = [[x["device"], x["name"], show_bytes(x["memory_bytes"])] for x in devices]
+        for row, cases in zip(rows, failed.values(), strict=False):
+            row.append(f"FAILED: {'; '.join(cases)}" if cases else "passed")
+        headings = ["device", "name", ">memory", "check"][: 3 + check]
+        answer(render(table(headings, rows), *filter(None, [no_gpu])))
+    return int(any(failed.values()))

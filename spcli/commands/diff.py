@@ -41,7 +41,8 @@ def _tables(a: Operand, b: Operand, faults: list[str], findings: dict[str, Findi
     "diff",
     cls=Command,
     params=[
-        click.Argument(["words"], nargs=2, type=PATH, metavar="A B"),
+        click.Argument(["first"], type=PATH, metavar="A"),
+        click.Argument(["second"], type=PATH, metavar="B"),
         option("--rtol", type=NOT_NEGATIVE, default=0.0, metavar="X", help="Relative tolerance."),
         option("--atol", type=NOT_NEGATIVE, default=0.0, metavar="X", help="Absolute tolerance."),
         flag("--strict", help="Compare dtypes and stored patterns too."),
@@ -51,7 +52,7 @@ def _tables(a: Operand, b: Operand, faults: list[str], findings: dict[str, Findi
     example="spcli matmul a.mtx a.mtx | spcli diff - mine.mtx --rtol 1e-10",
 )
 def command(
-    words: tuple[str, str], rtol: float, atol: float, strict: bool, json: bool, quiet: bool
+    first: str, second: str, rtol: float, atol: float, strict: bool, json: bool, quiet: bool
 ) -> int:
     """Compare two tensors, whatever their order, layout and format.
 
@@ -59,7 +60,8 @@ def command(
     entry. Missing entries are those that only A has, and extra ones those that only B has.
     Positions count from 0. The status is 1 if the tensors differ.
     """
-    a, b = map(read_operands(words).__getitem__, words)
+    loaded = read_operands([first, second])
+    a, b = loaded[first], loaded[second]
     x, y = a.tensor, b.tensor
     faults, findings = [], {}
     if strict and x.dtype != y.dtype:

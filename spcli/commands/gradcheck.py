@@ -8,8 +8,8 @@ import numpy as np
 
 from spcli.arguments import COUNT, DEVICE, JSON, NOT_NEGATIVE, PATH, QUIET, THREADS, option
 from spcli.calls import Call, ForAnyOp
+from spcli.device_choice import DeviceChoice
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal
 from spcli.kernels.gradcheck import Checker, Verdict, tensor_operands
 from spcli.kernels.tensor import Number
@@ -72,7 +72,10 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     wrt, rtol, words = options["wrt"], options["rtol"], (options["cotangent"], options["candidate"])
     if options["candidate"] and wrt is None and len(call.words) > 1:
         raise Refusal("--candidate needs --wrt, to say which operand's gradient it is")
-    watch, device = Stopwatch(click.get_current_context().obj), open_device(options["device"])
+    watch, device = (
+        Stopwatch(click.get_current_context().obj),
+        DeviceChoice(options["device"]).open(None),
+    )
     if not options["quiet"]:
         watch.show_progress()
     with watch.phase("read"):
@@ -91,7 +94,7 @@ def _run(call: Call, options: dict[str, Any]) -> int:
                 verdict.faults.append("the GPU and the CPU compute different gradients")
             rows.append(_row(number, loaded[call.words[number]].name, verdict))
     if all(row["verdict"] == "skipped" for row in rows):
-        raise Refusal("nothing was checked: no operand has a stored entry with a finite derivative")
+        raise Refusal("nothing was checked: every stored entry, if any, is at a kink or not finite")
     passed = all(row["verdict"] != "fail" for row in rows)
     report = {"op": call.name, "device": device.name, "passed": passed, "operands": rows}
     answer(

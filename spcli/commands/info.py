@@ -39,25 +39,26 @@ def _summary(opened: Opened, name: str) -> str:
         return str(refusal)
 
 
-def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Those with no text are left out."""
     details = ", ".join(filter(None, (facts.get("kind"), facts["compression"])))
     yield "format", READERS[facts["format"]][1] + (f" ({details})" if details else "")
     if "shape" in facts:
-        yield from [("member", facts["member"])] * bool(facts["member"])
-        yield from (("shape", show_shape(facts["shape"])), ("dtype", facts["dtype"]))
+        yield "member", facts["member"]
+        yield "shape", show_shape(facts["shape"])
+        yield "dtype", facts["dtype"]
         yield "layout", facts["layout"]
-        yield from (
-            ("entries", f"{facts['nnz']:,}"),
-            ("stored zeros", f"{facts['stored_zeros']:,}"),
-        )
+        yield "entries", f"{facts['nnz']:,}"
+        yield "stored zeros", f"{facts['stored_zeros']:,}"
         yield "density", f"{100 * facts['density']:.3g}%"
         if facts["min"] is not None:
             span = f"{show_number(facts['min'])} to {show_number(facts['max'])}"
             yield "magnitudes" if "complex" in facts["dtype"] else "values", span
-        yield from [("NaN", f"{facts['nan']:,}")] * bool(facts["nan"])
+        if facts["nan"]:
+            yield "NaN", f"{facts['nan']:,}"
         if rows := facts["row_lengths"]:
             yield "row lengths", ", ".join(f"{key} {round(own, 1):,}" for key, own in rows.items())
-        yield from [("symmetry", facts["symmetry"])] * bool(facts["symmetry"])
+        yield "symmetry", facts["symmetry"]
         if band := facts["bandwidth"]:
             yield "bandwidth", f"{band['lower']:,} below, {band['upper']:,} above"
         yield "memory", show_bytes(facts["memory_bytes"])
@@ -76,7 +77,7 @@ def command(word: str, json: bool, quiet: bool) -> None:
     path, member = split_member(word)
     with blamed(display_name(path)):
         opened = open_path(path)
-        names, member = opened.contents.names, member or opened.contents.implied  # type: ignore[assignment]
+        names, member = opened.contents.names, member or opened.contents.default  # type: ignore[assignment]
         stored = None if member is None and names else opened.stored(member or "")
     facts: dict[str, Any] = {"name": display_name(word), "format": opened.format}
     facts |= {"compression": opened.source.compression, "members": [] if names == [""] else names}
@@ -95,6 +96,10 @@ def command(word: str, json: bool, quiet: bool) -> None:
 
     answer(
         render(
-            table(["", ""], [((key, "dim"), text) for key, text in _lines(facts)], facts["name"])
+            table(
+                ["", ""],
+                [((key, "dim"), text) for key, text in _lines(facts) if text],
+                facts["name"],
+            )
         )
     )

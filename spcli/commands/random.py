@@ -44,4 +44,6 @@ def command(
         raise Refusal(f"the density is at most 1, not {density}")
     entries = round(Fraction(str(density)) * math.prod(shape)) if nnz is None else nnz
     dtype = np.dtype(options["dtype"] or np.float64)
-    Job("random", options).run(lambda: random_tensor(shape, entries, kind, dtype, seed))
+    job = Job("random", options)
+    job.open_device(None)  # the draws are the CPU's, but a missing GPU is still an error
+    job.run(lambda: random_tensor(shape, entries, kind, dtype, seed))

@@ -1,0 +1,37 @@
+"""The gradient of one factor of a product, which is again a product."""
+
+import math
+from collections.abc import Hashable
+
+from spcli.kernels.dtypes import astype
+from spcli.kernels.primitives.contract import Term, contract
+from spcli.kernels.primitives.reduce import sum_axes
+from spcli.kernels.tensor import Dense, Tensor, pointer_limit
+
+
+def summed_over(term: Term, unwanted: set[Hashable]) -> Term:
+    axes = tuple(sorted(term.axes([label for label in term.sizes if label in unwanted])))
+    return Term(sum_axes(term.tensor, axes, keepdims=True), term.labels) if axes else term
+
+
+def factor_gradient(g: Term, own: Term, other: Term) -> Tensor:
+    """G times conj(other), summed over what `own` lacks. It broadcasts to `own`'s pattern.
+
+    Where G is constant along an axis, the other factor is summed along it first.
+    """
+    y = astype(other.tensor, g.tensor.dtype)
+    y = y.with_values(y.values.conj()) if y.dtype.kind == "c" else y
+    factor = summed_over(Term(y, other.labels), set(other.sizes) - set(g.sizes) - set(own.sizes))
+    constant = set(own.sizes) - set(g.sizes) - set(factor.sizes)
+    sizes = zip(own.labels, own.tensor.shape, strict=True)
+    shape = tuple(1 if label in constant else size for label, size in sizes)
+    # The factor that has the result's rows goes first, so that nothing is transposed twice.
+    rows = [label for label in own.sizes if (label in g.sizes) != (label in factor.sizes)][:1]
+    pair = (factor, g) if rows and rows[0] in factor.sizes else (g, factor)
+
+    is_small = bool(constant) and math.prod(shape) <= pointer_limit(own.tensor.nnz)
+    if isinstance(own.tensor, Dense) or is_small:
+        return contract(*pair, own.labels, shape)
+    mask = summed_over(own, constant).tensor
+    assert not isinstance(mask, Dense)
+    return contract(*pair, own.labels, shape, mask)

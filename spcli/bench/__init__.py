@@ -1,0 +1,1 @@
+"""`spcli bench`: cases, the engines that run them side by side, and the report."""

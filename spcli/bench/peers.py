@@ -1,0 +1,159 @@
+"""Other libraries' engines for an op. Each gets our thread count, and operands in its own types."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from spcli.bench.measure import Engine
+from spcli.bench.scipy_peer import FORMULAS, finished, from_scipy, pattern_of, to_scipy
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.tensor import Tensor
+
+MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "graphblas", "torch": "torch"}
+
+
+@cache
+def installed(engine: str) -> Any:
+    """A peer's module, or None. Its idle threads sleep, or they would slow the next engine."""
+    os.environ.update(OMP_WAIT_POLICY="passive", KMP_BLOCKTIME="0", GOMP_SPINCOUNT="0")
+    os.environ.update(OMP_NUM_THREADS=str(cpu.threads), MKL_NUM_THREADS=str(cpu.threads))
+    for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):  # where pip puts it
+        os.environ.setdefault("MKL_RT", str(library))
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+    with contextlib.suppress(ImportError, OSError):
+        return import_module(MODULES[engine])
+    return None
+
+
+def _is_plain_product(name: str, op: Any) -> bool:
+    return name == "matmul" and not (op.top_k or op.transpose_a)
+
+
+def scipy_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
+    run = partial(FORMULAS[name], op, *map(to_scipy, op.operands), *pattern_of(op))
+    yield Engine("scipy", lambda: finished(run(), layout), from_scipy)
+    if name == "matmul" and layout != "dense" and op.mask is None:
+        yield Engine("scipy", run, from_scipy, is_finished=False)
+
+
+def mkl_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
+    if (mkl := installed("mkl")) and _is_plain_product(name, op) and op.mask is None:
+        a, b = (to_scipy(x) for x in op.operands)
+        run = partial(mkl.dot_product_mkl, a, b.T if op.transpose_b else b)
+        yield Engine("mkl", partial(run, reorder_output=True), from_scipy)
+        if layout != "dense":
+            yield Engine("mkl", run, from_scipy, is_finished=False)
+
+
+def graphblas_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
+    if not (gb := installed("graphblas")):
+        return
+
+    def convert(array: Any) -> Any:
+        if not scipy.sparse.issparse(array):
+            return (gb.Matrix if array.ndim == 2 else gb.Vector).from_dense(array)
+        return gb.io.from_scipy_sparse(array).wait()
+
+    def tensor(result: Any) -> Tensor:
+        if layout == "dense":
+            return from_scipy(result.to_dense(0))
+        rows, columns, values = result.to_coo()
+        return from_scipy(scipy.sparse.coo_array((values, (rows, columns)), result.shape))
+
+    if name not in ("add", "mul", "transpose") and not _is_plain_product(name, op):
+        return
+    a, b = (convert(to_scipy(x)) for x in (op.operands * 2)[:2])
+    mask = next((convert(x).S for x in pattern_of(op)), None)
+    formulas: dict[str, Callable[[], Any]] = {
+        "add": lambda: a.ewise_add(b).new(),
+        "mul": lambda: a.ewise_mult(b).new(),
+        "transpose": lambda: a.T.new(),
+        "matmul": lambda: (a @ (b.T if op.transpose_b else b)).new(mask=mask),
+    }
+    yield Engine("graphblas", lambda: formulas[name]().wait(), tensor)
+    if name == "matmul" and layout != "dense" and mask is None:
+        yield Engine("graphblas", formulas[name], tensor, is_finished=False)
+
+
+def torch_engines(name: str, op: Any, layout: str, device: str = "cpu") -> Iterator[Engine]:
+    if not (torch := installed("torch")) or (device != "cpu" and not torch.cuda.is_available()):
+        return
+    place = device.replace("gpu", "cuda")
+
+    def convert(array: Any) -> Any:
+        if not scipy.sparse.issparse(array):
+            return torch.tensor(array, device=place)
+        parts = (torch.tensor(x) for x in (array.indptr, array.indices, array.data))
+        return torch.sparse_csr_tensor(*parts, array.shape).to(place)
+
+    def tensor(result: Any) -> Tensor:
+        if (result := result.cpu()).layout == torch.strided:
+            return from_scipy(result.numpy())
+        parts = (x.numpy() for x in (result.values(), result.col_indices(), result.crow_indices()))
+        return from_scipy(scipy.sparse.csr_array(tuple(parts), tuple(result.shape)))
+
+    if name != "add" and not _is_plain_product(name, op):
+        return
+    a, b = (convert(to_scipy(x)) for x in op.operands)
+    masks = list(map(convert, pattern_of(op)))
+
+    def run() -> Any:
+        right = b.t() if name == "matmul" and op.transpose_b else b
+        if masks:
+            result = torch.sparse.sampled_addmm(masks[0], a, right, beta=0)
+        else:
+            result = a + b if name == "add" else a @ right
+        if device != "cpu":
+            torch.cuda.synchronize(place)
+        return result
+
+    def probe() -> dict[str, float]:
+        torch.cuda.reset_peak_memory_stats(place)
+        before = torch.cuda.memory_allocated(place)
+        run()
+        return {"peak_bytes": torch.cuda.max_memory_allocated(place) - before}
+
+    is_sorted = device != "cpu" or name == "add" or layout == "dense" or bool(masks)
+    yield Engine("torch", run, tensor, device, is_sorted, dict if device == "cpu" else probe)
+
+
+def pool_peak(xp: Any, run: Callable[[], Any]) -> dict[str, float]:
+    """CuPy's pool keeps what it takes, so its growth is a run's peak."""
+    pool = xp.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    run()
+    return {"peak_bytes": pool.total_bytes() - before}
+
+
+def cusparse_engines(name: str, op: Any, layout: str, device: str) -> Iterator[Engine]:
+    import cupy
+    import cupyx.scipy.sparse
+
+    def convert(array: Any) -> Any:
+        if scipy.sparse.issparse(array):
+            return cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(array))
+        return cupy.asarray(array) if isinstance(array, np.ndarray) else array
+
+    def run() -> Any:
+        result = finished(FORMULAS[name](op, *operands), layout)
+        cupy.cuda.runtime.deviceSynchronize()
+        return result
+
+    if name in ("add", "sub", "mul", "transpose", "sum", "matmul") and not pattern_of(op):
+        operands = [convert(to_scipy(x)) for x in op.operands]
+        probe = partial(pool_peak, cupy, run)
+        yield Engine("cusparse", run, lambda x: from_scipy(x.get()), device, probe=probe)
+
+
+CPU_PEERS = (mkl_engines, graphblas_engines, torch_engines)
+GPU_PEERS = (cusparse_engines, torch_engines)

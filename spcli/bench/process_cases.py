@@ -1,0 +1,116 @@
+"""Whole spcli processes, and pipelines of them, beside the scripts that they replace."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from spcli.bench.file_cases import load
+from spcli.bench.inputs import matrix
+from spcli.bench.measure import OURS, Case, Engine
+from spcli.formats.writing import Destination
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import Refusal
+from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Tensor
+
+PRELUDE = "import numpy as np, scipy.sparse as sp\n"
+MTX = (
+    "from scipy.io import mmread, mmwrite\ndef read(p): return mmread(p, spmatrix=False).tocsr()\n"
+)
+H5 = """import h5py, json
+def read(p):
+    with h5py.File(p) as f:
+        shape = json.loads(f.attrs['binsparse'])['binsparse']['shape']
+        return sp.csr_array((f['values'][()], f['indices_1'][()], f['pointers_to_1'][()]), shape)
+def write(p, c):
+    with h5py.File(p, 'w') as f:
+        f.create_group('X').update(data=c.data, indices=c.indices, indptr=c.indptr)
+        f['X'].attrs.update({'encoding-type': 'csr_matrix', 'shape': c.shape})
+"""
+NPZ = "read = sp.load_npz\ndef write(p, c): sp.save_npz(p, c, compressed=False)\n"
+GZ = "import gzip\ndef write(p, c):\n    with gzip.open(p, 'wb', 6) as f: mmwrite(f, c)\n"
+# Format -> the group, and the script's `read` and `write`.
+FORMATS = {
+    "mtx": (".mtx", f"{MTX}write = mmwrite\n"),
+    "npz": (".npz and HDF5", NPZ),
+    "h5": (".npz and HDF5", H5),
+    "mtx.gz": ("compressed", MTX + GZ),
+    "npz --compress": ("compressed", "read, write = sp.load_npz, sp.save_npz\n"),
+}
+FORMULAS = {"matmul": "a @ b", "add": "a + b", "transpose": "a.T.tocsr()"}
+
+
+class Workshop:
+    """Runs shell lines and scripts in a folder, and reads back what they wrote."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        # Scripts start as in a user's shell, where nothing limits BLAS.
+        self.environment = {k: x for k, x in os.environ.items() if k != "OPENBLAS_NUM_THREADS"}
+
+    def put(self, name: str, tensor: Tensor, compress: bool = False) -> None:
+        path = os.path.join(self.folder, name)
+        Destination(path, None, compress, force=True).write(Stream.of(tensor))
+
+    def _run(self, words: list[str]) -> None:
+        done = subprocess.run(words, cwd=self.folder, env=self.environment, capture_output=True)
+        if done.returncode:
+            raise Refusal(f"a timed process failed: {done.stderr.decode(errors='replace')[-300:]}")
+
+    def engine(self, name: str, words: list[str], output: str) -> Engine:
+        path = os.path.join(self.folder, output)
+
+        def size() -> dict[str, float]:
+            return {"file_bytes": os.path.getsize(path)}
+
+        return Engine(name, partial(self._run, words), lambda _: load(path), probe=size)
+
+    def case(
+        self, title: str, group: str, entries: int, line: str, output: str, **scripts: str
+    ) -> Case:
+        """`line` writes `output`, and each script writes its variable `out`."""
+        spcli = (
+            f'spcli() {{ {shlex.quote(sys.executable)} -m spcli "$@" -q --threads {cpu.threads}; }}'
+        )
+        engines = [self.engine(OURS, ["bash", "-eo", "pipefail", "-c", f"{spcli}\n{line}"], output)]
+        for name, script in scripts.items():
+            source = f"{PRELUDE}out = '{name}-{output}'\n{script}"
+            engines.append(self.engine(name, [sys.executable, "-c", source], f"{name}-{output}"))
+        return Case(title, line.split()[1], group, engines, entries)
+
+    def op_case(self, op: str, kind: str, entries: int, form: str, group: str = "") -> Case:
+        (suffix, _, compress), (own_group, functions) = form.partition(" "), FORMATS[form]
+        names = "a" if op == "transpose" else "ab"
+        for seed, name in enumerate(names):
+            self.put(f"{name}.{suffix}", matrix(kind, entries, seed), bool(compress))
+        line = f"spcli {op} {' '.join(f'{x}.{suffix}' for x in names)} {compress} -o c.{suffix}"
+        reads = "".join(f"{name} = read('{name}.{suffix}')\n" for name in names)
+        script = f"{functions}{reads}write(out, {FORMULAS[op]})"
+        title = f"{op}, {kind}, {entries:,} entries, {form}"
+        return self.case(
+            title, group or own_group, entries * len(names), line, f"c.{suffix}", scipy=script
+        )
+
+
+def command_cases(folder: str) -> Iterator[Case]:
+    shop, million = Workshop(folder), 10**6
+    for form in ("mtx", "npz", "h5"):
+        for op in ("matmul", "transpose"):
+            yield shop.op_case(op, "uniform", 4000, form, "under 10,000 entries")
+        for kind, entries in (("mesh27", million), ("mesh7", million), ("power-law", million)):
+            yield shop.op_case("matmul", kind, entries, form)
+        yield shop.op_case("add", "uniform", 5 * million, form)
+        yield shop.op_case("transpose", "uniform", 10 * million, form)
+    for form in ("mtx.gz", "npz --compress"):
+        yield shop.op_case("matmul", "mesh27", million, form)
+        yield shop.op_case("add", "uniform", million, form)
+    for seed, name in enumerate("ab"):
+        shop.put(f"{name}.npz", matrix("uniform", 5 * million, seed))
+    line = "spcli transpose a.npz | spcli add - b.npz | spcli mul - 2 -o c.npz"
+    script = f"{NPZ}write(out, (read('a.npz').T.tocsr() + read('b.npz')) * 2)"
+    yield shop.case(
+        "three stages, 5,000,000 entries, npz", "", 10 * million, line, "c.npz", scipy=script
+    )
