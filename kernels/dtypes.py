@@ -64,6 +64,8 @@ def magnitude(tensor: Tensor) -> int:
 
 def agrees(exact: Array, estimate: Array) -> bool:
     """Whether integers that are right modulo 2^64 are right, given a floating-point estimate."""
+    if device_of(exact) is not device_of(estimate):  # the card had room for only one
+        exact, estimate = (device_of(x).download(x) for x in (exact, estimate))
     return bool((abs(estimate - exact.astype(FLOAT64)) < float(WRAP // 2)).all())
 
 

@@ -1,12 +1,36 @@
-// Enough of CUDA and of CuPy's headers to run what cupyx.jit generates, with every index checked.
+// Enough of CUDA and of CuPy's headers to run the kernels, with every index of an array checked.
+// cuda_threads.h starts their threads.
 #include <cstddef>
 #define __global__
 #define __device__
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __popcll __builtin_popcountll
+#define __ffsll __builtin_ffsll
 using std::ptrdiff_t;
 
-static struct { unsigned x; } threadIdx, blockIdx, blockDim;
+static thread_local struct { unsigned x; } threadIdx, blockIdx;
+static struct { unsigned x; } blockDim;
 static int fault;
+
+// These turn a kernel's declaration of its shared memory into one of a pointer to its block's.
+#define __shared__ thread_local
+#define shared_words (*block_memory)
+thread_local unsigned long long (*block_memory)[];
+static void __syncthreads();
+
+// Relaxed, as CUDA's are: an atomic orders nothing around it.
+template <class T> T atomicOr(T* cell, T bits) {
+  return __atomic_fetch_or(cell, bits, __ATOMIC_RELAXED);
+}
+template <class T> T atomicCAS(T* cell, T expected, T value) {
+  __atomic_compare_exchange(cell, &expected, &value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
+template <class T> void atomicAdd(T* cell, T term) {
+  T old{}, sum = term;
+  while (!__atomic_compare_exchange(cell, &old, &sum, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    sum = old + term;
+}
 
 template <class T, int, bool, bool> struct CArray {
   T* cells;
@@ -18,6 +42,9 @@ template <class T, int, bool, bool> struct CArray {
     return elsewhere;
   }
 };
+
+#define CHECKED_CELLS
+template <class T> using Cells = CArray<T, 1, true, true>;
 
 namespace thrust {
 template <class T> struct complex {
@@ -53,17 +80,4 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> bool isnan(T x) { return x != x; }
 inline long long _floor_divide(long long a, long long b) {
   return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
-// Threads run one at a time, in an order that is neither ascending nor descending.
-template <class Body> int launch(unsigned blocks, unsigned threads, Body body) {
-  const unsigned long long total = 1ull * blocks * threads, stride = 1000003;
-  blockDim.x = threads;
-  fault = 0;
-  for (unsigned long long n = 0; n < total; ++n) {
-    blockIdx.x = n * stride % total / threads;
-    threadIdx.x = n * stride % total % threads;
-    body();
-  }
-  return fault;
 }

@@ -16,6 +16,7 @@ FUNCTIONS = [
     "arange",
     "argsort",
     "asarray",
+    "ascontiguousarray",
     "concatenate",
     "cumsum",
     "empty",
@@ -74,6 +75,7 @@ METHODS = [
     "view",
 ]
 BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift", "rshift"]
+GARBAGE = 111
 COMPARISONS = ["lt", "le", "eq", "ne", "gt", "ge"]
 
 
@@ -93,6 +95,24 @@ def on_device(function, check=None):
         return DeviceArray(function(*unwrap(arguments), **options))
 
     return call
+
+
+class Stream:
+    """A copy reads and writes as late as it may. Until then, its target holds garbage."""
+
+    def __init__(self):
+        self.copies = []
+
+    def copy(self, target, source):
+        assert (target.shape, target.dtype) == (source.shape, source.dtype)
+        assert target.flags.c_contiguous and source.flags.c_contiguous
+        target[...] = GARBAGE
+        self.copies.append((target, source))
+
+    def synchronize(self):
+        for target, source in self.copies:
+            target[...] = source
+        self.copies.clear()
 
 
 class DeviceArray:
@@ -116,6 +136,13 @@ class DeviceArray:
             assert hasattr(cupy.ndarray, name)
             return on_device(getattr(self.host, name))
         raise AttributeError(name)
+
+    def set(self, arr, stream):
+        stream.copy(self.host, arr)
+
+    def get(self, stream, out, blocking):
+        assert not blocking
+        stream.copy(out, self.host)
 
     def __getitem__(self, index):
         return DeviceArray(self.host[unwrap(index)])
@@ -156,12 +183,16 @@ def array_module(free_memory):
     """What `Gpu` takes for the cupy module."""
     functions = {name: _function(name) for name in FUNCTIONS} | {x: _ufunc(x) for x in UFUNCS}
     functions["asarray"] = lambda x: x if isinstance(x, DeviceArray) else DeviceArray(np.array(x))
-    functions["empty"] = lambda shape, dtype: DeviceArray(np.full(shape, 111, dtype))
+    functions["empty"] = lambda shape, dtype: DeviceArray(np.full(shape, GARBAGE, dtype))
     runtime = SimpleNamespace(deviceSynchronize=lambda: None, memGetInfo=lambda: (free_memory, 0))
+    stream = Stream()
+    cuda = SimpleNamespace(
+        runtime=runtime, alloc_pinned_memory=bytearray, get_current_stream=lambda: stream
+    )
     return SimpleNamespace(
         **functions,
         ndarray=DeviceArray,
         asnumpy=lambda array: array.host.copy(),
-        cuda=SimpleNamespace(runtime=runtime),
+        cuda=cuda,
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     )

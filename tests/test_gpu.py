@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -10,10 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from cases import random_cases
+from gpu_inputs import forward, graded, staircase
 
 import spcli.kernels
 from spcli.kernels.canonical import canonical
 from spcli.kernels.gpu import device as gpu_module
+from spcli.kernels.gpu.spgemm import Tuning
 from spcli.kernels.gradient import gradient
 from spcli.kernels.kernel import is_kernel, references
 from spcli.kernels.ops import OPS
@@ -21,6 +24,11 @@ from spcli.kernels.ops.reshape import Reshape
 from spcli.kernels.tensor import Coo, Csr
 
 HOST_ONLY = ("spcli.kernels.cpu", "spcli.kernels.statistics")
+REPLAYS = 5  # ThreadSanitizer can miss a race in any one schedule
+CPU_KERNELS = {  # the GPU shares these sums between threads instead
+    *("spmv_slice", "spmm_tile", "mixed_dots_slice", "reduce_slice"),
+    *("triangles_slice", "add_to_marked", "add_to_leading"),
+}
 
 
 def kernel_names(functions):
@@ -39,7 +47,19 @@ def declared_kernels():
                     yield line.split()[1].partition("(")[0]
 
 
-def test_every_kernel_compiles_for_sm90(emulated_gpu):
+@pytest.fixture(scope="module")
+def launches(emulated_gpu):
+    """Those of a tour through every kernel."""
+    emulated_gpu.launches = launches = []
+    try:
+        with np.errstate(all="ignore"):
+            tour(emulated_gpu)
+    finally:
+        emulated_gpu.launches = None
+    return launches
+
+
+def tour(emulated_gpu):
     for name in OPS:
         for _, case in random_cases(name, 400 if name == "matmul" else 100):
             op = case.op(name, emulated_gpu)
@@ -50,9 +70,56 @@ def test_every_kernel_compiles_for_sm90(emulated_gpu):
     canonical(
         Csr((1, 2), np.array([0, 2]), np.array([1, 0]), np.ones(2)).moved(emulated_gpu.upload)
     )
+    a = graded(80, "float64")
+    forward(emulated_gpu, "matmul", a, np.ones((80, 2)))
+    forward(emulated_gpu, "matmul", np.ones((80, 9)), np.ones((9, 80)), mask=a[:1] + a[20:21])
 
-    assert set(declared_kernels()) <= kernel_names(kernel for kernel, _ in emulated_gpu.transpiled)
+
+def test_every_python_kernel_compiles_for_sm90(emulated_gpu, launches):
+    ran = kernel_names(kernel for kernel, _ in emulated_gpu.transpiled)
+    assert set(declared_kernels()) - ran == CPU_KERNELS
     assert emulated_gpu.compile_for_sm90().startswith(b"\x7fELF")
+
+
+def test_python_kernels_are_free_of_races(emulated_gpu, launches):
+    """For each kernel, the launch of one or two blocks in which most threads have work."""
+    from gpu_races import races
+
+    small = (x for x in launches if x.name.startswith("launch_") and x.grid.blocks <= 2)
+    busiest = {x.name: x for x in sorted(small, key=lambda x: x.arguments[0] / x.arguments[1])}
+    assert set(busiest) == {x.name for x in launches if x.name.startswith("launch_")}
+    assert not races(emulated_gpu.folder, list(busiest.values()))
+
+
+def cuda_launches(gpu, dtype, monkeypatch):
+    """Tables for one group and for several, and long rows that span blocks."""
+    monkeypatch.setattr(gpu, "tuning", Tuning(8, 8, 1 << 10, 24, 6))
+    monkeypatch.setattr(gpu, "launches", [])
+    forward(gpu, "matmul", *staircase([3, 4, 3, 4, 4, 8, 9, 16, 24, 48, 90, 200], dtype))
+    return [x for x in gpu.launches if not x.name.startswith("launch_")]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "complex128"])
+def test_cuda_kernels_are_free_of_races(emulated_gpu, monkeypatch, dtype):
+    from emulated_gpu import cuda_kernels
+    from gpu_races import races
+
+    launches = cuda_launches(emulated_gpu, dtype, monkeypatch)
+    assert {x.name for x in launches} == set(cuda_kernels(launches[0].source))
+    assert not races(emulated_gpu.folder, REPLAYS * launches)
+
+
+def test_a_race_is_found_without_any_one_barrier(emulated_gpu, monkeypatch):
+    from gpu_races import races
+
+    launches = cuda_launches(emulated_gpu, "int64", monkeypatch)
+    source = launches[0].source
+    barriers = list(re.finditer(r"__syncthreads\(\);", source))
+    assert barriers
+    for barrier in barriers:
+        broken = source[: barrier.start()] + source[barrier.end() :]
+        script = REPLAYS * [x._replace(source=broken) for x in launches]
+        assert any(races(emulated_gpu.folder, script) for _ in range(REPLAYS))
 
 
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])

@@ -1,4 +1,7 @@
-"""Kernel -> CUDA, through `cupyx.jit`, which keeps its own cache of compiled code."""
+"""Compiling Python kernels through `cupyx.jit`, and CUDA C through `RawModule`.
+
+CuPy keeps the code of both on disk between runs, keyed by source, options and architecture.
+"""
 
 import linecache
 import warnings
@@ -45,3 +48,14 @@ def entry_point(kernel: Kernel) -> Any:
     scope = {"kernel": _device_function(kernel), "jit": jit, "int64": np.int64}
     exec(compile(source, filename, "exec"), scope)
     return jit.rawkernel(mode="numpy")(scope[name])
+
+
+@cache
+def _module(source: str) -> Any:
+    return cupy.RawModule(code=source)
+
+
+@cache
+def cuda_kernel(source: str, name: str) -> Any:
+    """An `extern "C"` kernel. Its whole source is compiled when the first is asked for."""
+    return _module(source).get_function(name)

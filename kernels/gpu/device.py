@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from spcli.kernels.device import Device
+from spcli.kernels.device import Device, open_device
 from spcli.kernels.errors import Refusal
-from spcli.kernels.gpu.spgemm import spgemm
+from spcli.kernels.gpu.spgemm import Grid, Product, Tuning, spgemm
+from spcli.kernels.gpu.transfer import copy_to_card, copy_to_host
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import compress_rows
 from spcli.kernels.tensor import Csr
 
 THREADS_PER_BLOCK = 128
+RESULT_SHARE = 0.5  # of the free memory; the rest is for workspace and for converting the result
 INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # cudaError_t
 INSTALL = "install spcli with its cuda12 or cuda13 extra, to match the driver"
 
@@ -67,8 +71,9 @@ def open_gpu(number: int) -> Gpu:
 
 class Gpu(Device):
     slice_size = 16
-    tile_width = 1  # neighbouring threads then read neighbouring cells
-    block_products = 1 << 26  # of a sparse product, expanded at once
+    strand_length = 16
+    tuning = Tuning()
+    buffer_bytes = 1 << 24  # of each pinned buffer; CuPy copies a smaller array by itself
 
     def __init__(self, cupy: Any, number: int) -> None:
         super().__init__(cupy)
@@ -81,26 +86,71 @@ class Gpu(Device):
         step = step or self.slice_size
         blocks = -(-work // (step * THREADS_PER_BLOCK))
         flat = [x.ravel() if isinstance(x, self.xp.ndarray) else x for x in arguments]
-        key = kernel, *(getattr(x, "dtype", int) for x in flat)
-        self.compiling, began = key not in self._compiled, time.perf_counter()
-        self._start(kernel, blocks, (work, step, *flat))
-        if self.compiling:  # the launch itself does not wait for the kernel
+        with self._compiling_once(kernel, *(getattr(x, "dtype", int) for x in flat)):
+            self._start(kernel, blocks, (work, step, *flat))
+
+    def launch_cuda(
+        self, source: str, name: str, grid: Grid, arguments: tuple[Array | int, ...]
+    ) -> None:
+        """Run a kernel of CUDA C. It gets ints as `long long`, and arrays as bare pointers."""
+        if not grid.blocks:
+            return
+        xp = self.xp
+        plain = [np.int64(x) if isinstance(x, int) else xp.ascontiguousarray(x) for x in arguments]
+        with self._compiling_once(source, name):
+            self._start_cuda(source, name, grid, tuple(plain))
+
+    @contextmanager
+    def _compiling_once(self, *key: Any) -> Iterator[None]:
+        """A launch does not wait for its kernel, so the time of the first is that of compiling."""
+        if key in self._compiled:
+            yield
+            return
+        self.compiling, began = True, time.perf_counter()
+        try:
+            yield
+        finally:
             self.compile_seconds += time.perf_counter() - began
-            self._compiled.add(key)
             self.compiling = False
+        self._compiled.add(key)
 
     def _start(self, kernel: Kernel, blocks: int, arguments: tuple[Any, ...]) -> None:
         from spcli.kernels.gpu.compile import entry_point
 
         entry_point(kernel)((blocks,), (THREADS_PER_BLOCK,), arguments)
 
+    def _start_cuda(self, source: str, name: str, grid: Grid, arguments: tuple[Any, ...]) -> None:
+        from spcli.kernels.gpu.compile import cuda_kernel
+
+        kernel = cuda_kernel(source, name)
+        kernel((grid.blocks,), (grid.threads,), arguments, shared_mem=grid.shared_bytes)
+
     def upload(self, array: Array) -> Array:
+        """An array that is already on the card is returned as it is."""
+        if isinstance(array, self.xp.ndarray):
+            return array  # type: ignore[no-any-return]
         self.require(array.nbytes, "an operand")
-        uploaded: Array = self.xp.asarray(array)
-        return uploaded
+        if array.nbytes <= self.buffer_bytes or not array.dtype.isnative:
+            return self.xp.asarray(array)  # type: ignore[no-any-return]
+        if np.isfortran(array):  # the card transposes faster than the host
+            return self.upload(array.transpose()).transpose()
+        uploaded: Array = self.xp.empty(array.size, array.dtype)
+        copy_to_card(self.xp, uploaded, array.ravel(), self.buffer_bytes)
+        return uploaded.reshape(array.shape)
 
     def download(self, array: Array) -> Array:
-        return np.asarray(self.xp.asnumpy(array))
+        """An array that is already on the host is returned as it is."""
+        if isinstance(array, np.ndarray):
+            return array
+        if array.nbytes <= self.buffer_bytes:
+            return np.asarray(self.xp.asnumpy(array))
+        downloaded = np.empty(array.size, array.dtype)
+        self.download_into(downloaded, array)
+        return downloaded.reshape(array.shape)
+
+    def download_into(self, host: Array, array: Array) -> None:
+        """Copy an array's cells, in C order, to a flat one of the same type and size."""
+        copy_to_host(self.xp, host, self.xp.ascontiguousarray(array).ravel(), self.buffer_bytes)
 
     def synchronize(self) -> None:
         self.xp.cuda.runtime.deviceSynchronize()
@@ -118,8 +168,14 @@ class Gpu(Device):
         indptr = compress_rows(gather(rows, order), count)
         return indptr, gather(columns, order), gather(values, order)
 
+    def holder(self, size: int) -> Device:
+        return self if size <= RESULT_SHARE * self.free_memory() else open_device("cpu")
+
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
-        return spgemm(a, b, work, self.block_products)
+        return spgemm(self, a, b, work)
+
+    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
+        return Product(self, a, b, work).count()
 
     def dense_product(self, a: Array, b: Array) -> Array:
         self.require(a.shape[0] * a.shape[1] * b.shape[2] * a.dtype.itemsize)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import (
     coordinates,
@@ -67,7 +68,10 @@ class Fold(NamedTuple):
     def coordinates(self, numbers: Array) -> tuple[Array, ...]:
         if self.ranks is None:
             return unravel(numbers, self.sizes)
-        return tuple(gather(indices, numbers) for indices in self.table)
+        table, device = self.table, self.tensor.device
+        if device_of(numbers) is not device:  # a product that was too large to stay there
+            table = tuple(map(device.download, table))
+        return tuple(gather(indices, numbers) for indices in table)
 
 
 def _spanned(tensor: Sparse, axes: Axes) -> list[int]:

@@ -22,5 +22,6 @@ def gather_slice(begin: int, end: int, source: Array, positions: Array, out: Arr
 def gather(source: Array, positions: Array) -> Array:
     device = device_of(source)
     out = device.empty(positions.size, source.dtype)
-    device.launch(gather_slice, positions.size, as_bits(source), positions, as_bits(out))
+    step = 1 if device.strand_length else 0  # a GPU wants neighbours to write neighbouring cells
+    device.launch(gather_slice, out.size, as_bits(source), positions, as_bits(out), step=step)
     return out

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spcli.kernels.device import device_of
+from spcli.kernels.device import Device, device_of
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.search import row_holding
@@ -24,9 +24,13 @@ def row_lengths(indptr: Array) -> Array:
     return lengths
 
 
-def require_entries(like: Csr, entries: int) -> None:
-    size = entries * (like.columns.dtype.itemsize + like.dtype.itemsize)
-    like.device.require(size, f"a result of at least {entries:,} entries")
+def entry_bytes(like: Csr) -> int:
+    return int(like.columns.dtype.itemsize + like.dtype.itemsize)
+
+
+def require_entries(like: Csr, entries: int, device: Device | None = None) -> None:
+    size = entries * entry_bytes(like)
+    (device or like.device).require(size, f"a result of at least {entries:,} entries")
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,41 +12,81 @@ from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.rows import row_lengths
 from spcli.kernels.primitives.scalars import plus
 from spcli.kernels.primitives.search import row_at
+from spcli.kernels.primitives.strands import Strands, locate_strand, split_sums
 
-# Longer segments are reduced in pieces, which shares them between threads and keeps rounding
+# The CPU reduces longer segments in pieces, which shares them between threads and keeps rounding
 # errors small. It is a constant, so that the thread count changes no result.
 LONGEST_PIECE = 1 << 12
+SERIAL_STRANDS = 4  # on a GPU, a segment no longer than so many strands does not repay a pass
+
+
+class Reductions(NamedTuple):
+    of_slice: Kernel
+    of_strand: Kernel
+    of_segment: Kernel
 
 
 @cache
-def _reduction(combine: Kernel) -> Kernel:
+def _reductions(combine: Kernel) -> Reductions:
+    @kernel
+    def reduce_terms(values: Array, p: int, last: int, stride: int, out: Array, at: int) -> None:
+        out[at] = 0
+        if p < last:
+            out[at] = values[p]
+            total = out[at]  # so it has the wide type
+            p += stride
+            while p < last:
+                total = combine(total, values[p])
+                p += stride
+            out[at] = total
+
     @kernel
     def reduce_slice(
         begin: int, end: int, count: int, indptr: Array, values: Array, out: Array
     ) -> None:
         for segment in range(row_at(indptr, count, begin), row_at(indptr, count, end)):
-            first = indptr[segment]
-            out[segment] = 0
-            if first < indptr[segment + 1]:
-                out[segment] = values[first]
-                total = out[segment]  # so it has the wide type
-                for p in range(first + 1, indptr[segment + 1]):
-                    total = combine(total, values[p])
-                out[segment] = total
+            reduce_terms(values, indptr[segment], indptr[segment + 1], 1, out, segment)
 
-    return reduce_slice
+    @kernel
+    def reduce_strand(
+        strand: int, _: int, strand_indptr: Array, owners: Array,
+        indptr: Array, values: Array, out: Array,
+    ) -> None:  # fmt: skip
+        segment, first, stride = locate_strand(strand, strand_indptr, owners)
+        reduce_terms(values, indptr[segment] + first, indptr[segment + 1], stride, out, strand)
+
+    @kernel
+    def reduce_segment(segment: int, _: int, indptr: Array, values: Array, out: Array) -> None:
+        reduce_terms(values, indptr[segment], indptr[segment + 1], 1, out, segment)
+
+    return Reductions(reduce_slice, reduce_strand, reduce_segment)
+
+
+def _reduce_by_strands(kernels: Reductions, indptr: Array, values: Array) -> Array:
+    """Replace segments by the totals of their strands, until one thread can take each."""
+    device, dtype = device_of(values), widest(values.dtype)
+    while int((lengths := row_lengths(indptr)).max()) > SERIAL_STRANDS * device.strand_length:
+        strands = split_sums(lengths)
+        totals = device.empty(strands.size, dtype)
+        device.launch(kernels.of_strand, *strands, indptr, values, totals, step=1)
+        indptr, values = strands.indptr, totals
+    out = device.empty(lengths.size, dtype)
+    device.launch(kernels.of_segment, out.size, indptr, values, out, step=1)
+    return out
 
 
 def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
     """An empty segment gives 0."""
     device, count = device_of(values), indptr.size - 1
-    xp = device.xp
+    xp, kernels = device.xp, _reductions(combine)
     if is_integral(values.dtype):
         values = values.astype(INT64, copy=False)
+    if count and device.strand_length:
+        return _reduce_by_strands(kernels, indptr, values)
 
     def reduce(bounds: Array, terms: Array) -> Array:
         out = device.empty(bounds.size - 1, widest(terms.dtype))
-        device.launch(_reduction(combine), out.size + terms.size, out.size, bounds, terms, out)
+        device.launch(kernels.of_slice, out.size + terms.size, out.size, bounds, terms, out)
         return out
 
     if count and values.size > LONGEST_PIECE and int(row_lengths(indptr).max()) > LONGEST_PIECE:
@@ -57,6 +98,11 @@ def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
 
 def segment_sums(indptr: Array, values: Array) -> Array:
     return reduce_segments(plus, indptr, values)
+
+
+def strand_sums(strands: Strands, totals: Array) -> Array:
+    """Each sum, from the totals of its strands and in their type."""
+    return segment_sums(strands.indptr, totals).astype(totals.dtype, copy=False)
 
 
 def run_starts(keys: Sequence[Array]) -> Array:

@@ -2,9 +2,14 @@
 
 import numpy as np
 
+from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, kernel
-from spcli.kernels.primitives.rows import require_entries, running_total
+from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.rows import entry_bytes, require_entries, row_lengths, running_total
+from spcli.kernels.primitives.scalars import larger
 from spcli.kernels.primitives.search import row_at
+from spcli.kernels.primitives.segments import reduce_segments, segment_sums
+from spcli.kernels.primitives.strands import longest_unshared
 from spcli.kernels.tensor import Csr
 
 
@@ -27,13 +32,24 @@ def measure_rows(
 def measure(a: Csr, b: Csr) -> tuple[Array, int]:
     """The running total of scalar products by row, and a lower bound on the entries of A @ B."""
     device = a.device
+    if device.strand_length and a.nnz and row_lengths(a.indptr).max() > longest_unshared(a):
+        lengths = gather(row_lengths(b.indptr), a.columns)
+        longest = reduce_segments(larger, a.indptr, lengths)
+        return running_total(segment_sums(a.indptr, lengths)), int(longest.sum())
     products, least = device.empty(a.rows, np.int64), device.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr
     device.launch(measure_rows, a.rows + a.nnz, a.rows, *patterns, products, least)
     return running_total(products), int(least.sum())
 
 
+def product_holder(b: Csr, entries: int) -> Device:
+    """The device with room for so many entries of A @ B. Refuses if there is none."""
+    holder = b.device.holder(entries * entry_bytes(b))
+    require_entries(b, entries, holder)
+    return holder
+
+
 def spgemm(a: Csr, b: Csr) -> Csr:
     work, least_entries = measure(a, b)
-    require_entries(b, least_entries)  # a hopeless product is refused without counting it
+    product_holder(b, least_entries)  # a hopeless product is refused without counting it
     return a.device.spgemm(a, b, work)
