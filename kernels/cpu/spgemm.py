@@ -89,7 +89,7 @@ def fill_rows(
     indptr: Array, columns: Array, values: Array,
     sums: Array, bitmap: Array, words: Array, middle: Array, top: Array, spare: Array,
 ) -> None:  # fmt: skip
-    """Between rows, `sums` and the bitmaps are all zero. `words` lists the bitmap's used words."""
+    """Between rows, the bitmaps are all zero. `words` lists the bitmap's used words."""
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         used = 0
@@ -100,19 +100,20 @@ def fill_rows(
             prefetch(b_values, ahead)
             k, factor = a_columns[p], a_values[p]
             for q in range(b_indptr[k], b_indptr[k + 1]):
-                column = b_columns[q]
-                sums[column] += factor * b_values[q]
-                bits = bitmap[column >> 6]
-                words[used] = column >> 6
-                used += bits == U64(0)
-                bitmap[column >> 6] = bits | U64(1) << U64(column & 63)
+                column, product = b_columns[q], factor * b_values[q]
+                bits, bit = bitmap[column >> 6], U64(1) << U64(column & 63)
+                if bits & bit:
+                    sums[column] += product
+                else:
+                    sums[column], words[used] = product, column >> 6
+                    bitmap[column >> 6] = bits | bit
+                    used += bits == U64(0)
         sort_words(words, used, middle, top, spare)
         at = indptr[row]
         for n in range(used):
             at = drain_word(bitmap, words[n], columns, at)
         for p in range(indptr[row], at):
             values[p] = sums[columns[p]]
-            sums[columns[p]] = 0
 
 
 def count_products(a: Csr, b: Csr, work: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from spcli.kernels.device import device_of
 from spcli.kernels.dtypes import INT64, is_integral, widest
 from spcli.kernels.kernel import Array, Kernel, kernel
-from spcli.kernels.primitives.rows import row_lengths
+from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
 from spcli.kernels.primitives.scalars import plus
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.strands import Strands, locate_strand, split_sums
@@ -78,22 +78,21 @@ def _reduce_by_strands(kernels: Reductions, indptr: Array, values: Array) -> Arr
 def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
     """An empty segment gives 0."""
     device, count = device_of(values), indptr.size - 1
-    xp, kernels = device.xp, _reductions(combine)
+    kernels = _reductions(combine)
     if is_integral(values.dtype):
         values = values.astype(INT64, copy=False)
     if count and device.strand_length:
         return _reduce_by_strands(kernels, indptr, values)
 
-    def reduce(bounds: Array, terms: Array) -> Array:
-        out = device.empty(bounds.size - 1, widest(terms.dtype))
-        device.launch(kernels.of_slice, out.size + terms.size, out.size, bounds, terms, out)
-        return out
-
-    if count and values.size > LONGEST_PIECE and int(row_lengths(indptr).max()) > LONGEST_PIECE:
-        cuts = xp.sort(xp.concatenate([indptr, xp.arange(0, values.size, LONGEST_PIECE)]))
-        cuts = cuts[run_starts([cuts])[:-1]]
-        return reduce(xp.searchsorted(cuts, indptr), reduce(cuts, values))
-    return reduce(indptr, values)
+    if values.size > LONGEST_PIECE and int((lengths := row_lengths(indptr)).max()) > LONGEST_PIECE:
+        # Pieces count from a segment's own start, so its sum does not depend on its neighbours.
+        pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
+        owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
+        cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
+        return reduce_segments(combine, running_total(pieces), reduce_segments(combine, cuts, values))
+    out = device.empty(count, widest(values.dtype))
+    device.launch(kernels.of_slice, count + values.size, count, indptr, values, out)
+    return out
 
 
 def segment_sums(indptr: Array, values: Array) -> Array:

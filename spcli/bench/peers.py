@@ -122,8 +122,9 @@ def torch_engines(name: str, op: Any, layout: str, device: str = "cpu") -> Itera
         run()
         return {"peak_bytes": torch.cuda.max_memory_allocated(place) - before}
 
-    is_sorted = device != "cpu" or name == "add" or layout == "dense" or bool(masks)
-    yield Engine("torch", run, tensor, device, is_sorted, dict if device == "cpu" else probe)
+    # On the CPU, its sparse @ sparse is MKL's without the sorting.
+    if device != "cpu" or name == "add" or layout == "dense" or masks:
+        yield Engine("torch", run, tensor, device, probe=dict if device == "cpu" else probe)
 
 
 def pool_peak(xp: Any, run: Callable[[], Any]) -> dict[str, float]:
