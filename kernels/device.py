@@ -24,7 +24,7 @@ class Device(ABC):
 
     name: str
     slice_size: int  # units of work that one thread takes at a time
-    tile_width: int  # columns of a dense row that one thread takes at a time
+    bulk_size = 1  # the step of a plain pass: a GPU wants neighbours to touch neighbouring cells
     strand_length = 0  # terms of a shared sum that one thread takes; 0 if sums are not shared
     compile_seconds = 0.0  # spent so far on compiling and loading kernels
     compiling = False

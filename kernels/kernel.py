@@ -3,6 +3,7 @@
 A launched kernel has the form `f(begin, end, *arguments)` and does the units of work in
 [begin, end). Its arguments are flat arrays, ints and NumPy scalars. It neither allocates nor
 raises, and it sees an array as a bare pointer: no `len`, no slices, no negative indices.
+An array that it writes must overlap no other argument.
 Kernels call each other, and are specialised through closures. docs/architecture.md lists the
 subset of Python that both compilers accept.
 """

@@ -66,7 +66,7 @@ def device(request, monkeypatch):
             pytest.skip(str(refusal))
     if request.param == "checked":
         request.getfixturevalue("bounds_checked")
-    for name, value in {"slice_size": 5, "tile_width": 2, "threads": 3}.items():
+    for name, value in {"slice_size": 5, "threads": 3}.items():
         monkeypatch.setattr(cpu, name, value)
     return cpu
 

@@ -194,5 +194,7 @@ def array_module(free_memory):
         ndarray=DeviceArray,
         asnumpy=lambda array: array.host.copy(),
         cuda=cuda,
-        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+        get_default_memory_pool=lambda: SimpleNamespace(
+            free_bytes=int, total_bytes=int, free_all_blocks=int
+        ),
     )

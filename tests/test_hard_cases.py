@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from oracle import assert_same, dense, entries_of, number, sparse
 
 from spcli.kernels.canonical import canonical
+from spcli.kernels.cpu import spmm
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import checked_cast
 from spcli.kernels.errors import Refusal
@@ -230,7 +231,6 @@ def skewed_matrix(seed, size, entries):
 
 @pytest.mark.parametrize("size", [3000, 600_000])
 def test_wide_and_skewed_matrices_equal_scipy(run, device, monkeypatch, size):
-    monkeypatch.setattr(device, "block_products", 10**5, raising=False)
     monkeypatch.setattr(device, "slice_size", 700)
     raw = skewed_matrix(0, size, 3000)
     a, b = raw.tocsr(), skewed_matrix(1, size, 3000).T.tocsr()
@@ -252,6 +252,21 @@ def test_wide_and_skewed_matrices_equal_scipy(run, device, monkeypatch, size):
     for swap, right in ((False, b), (True, b.T)):
         masked = run("matmul", csr_of(a), csr_of(b), mask=csr_of(b), transpose_b=swap)
         np.testing.assert_array_equal(masked.values, (a @ right)[b.nonzero()])
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 70])
+def test_sparse_times_a_dense_matrix_too_large_for_the_cache(run, monkeypatch, width):
+    monkeypatch.setattr(spmm, "CACHED", 0)
+    a = sp.random_array((300, 20000), density=0.002, rng=0).tocsr()
+    b = np.random.default_rng(0).random((20000, width))
+    assert_same(run("matmul", csr_of(a), dense(b)), dense(a @ b))
+
+
+def test_transpose_of_a_banded_matrix(run):
+    a = sp.diags_array(
+        [1.0, 2, 3, 4, 5, 6], offsets=[-9, -2, 0, 1, 3, 8], shape=(1500, 1500)
+    ).tocsr()
+    assert_same(run("transpose", csr_of(a)), sparse(a.T.toarray()))
 
 
 def test_long_sums_are_accurate(run):

@@ -30,6 +30,8 @@ def test_op_equals_numpy_when_only_occurring_indices_are_numbered(name, device, 
     """The way of hypersparse tensors, on small ones."""
     monkeypatch.setattr(fold, "pointer_limit", lambda entries: 1)
     check_cases(name, device, 80)
+    monkeypatch.setattr(fold, "BITS_PER_ENTRY", 0)
+    check_cases(name, device, 40)
 
 
 @pytest.mark.parametrize("name", OPS)

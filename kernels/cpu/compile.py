@@ -1,6 +1,7 @@
 """Kernel -> object code, through Numba. Imported only when the cache has no entry."""
 
 import os
+import re
 from functools import cache
 from typing import Any
 
@@ -30,6 +31,10 @@ def _leading_zeros(context: Any, word: Any) -> Any:
 
 def _trailing_zeros(context: Any, word: Any) -> Any:
     return _instruction(types.int64(types.uint64), lambda build, x: build.cttz(x, I1(0)))
+
+
+def _set_bits(context: Any, word: Any) -> Any:
+    return _instruction(types.int64(types.uint64), lambda build, x: build.ctpop(x))
 
 
 def _multiply_high(context: Any, a: Any, b: Any) -> Any:
@@ -87,6 +92,7 @@ def _fetch_add(context: Any, counter: Any, amount: Any) -> Any:
 INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.leading_zeros: _leading_zeros,
     intrinsics.trailing_zeros: _trailing_zeros,
+    intrinsics.set_bits: _set_bits,
     intrinsics.multiply_high: _multiply_high,
     intrinsics.select: _select,
     intrinsics.load_word: _load_word,
@@ -94,13 +100,18 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.prefetch: _prefetch,
 }
 
-# Each thread calls this once, and takes slices until the shared counter passes `work`.
+# Each thread calls this once, and claims runs of slices from the shared counter. Long runs first
+# keep threads off each other's pages, which both would fault in; short ones last even out the end.
 ENTRY = """
-def entry(counter, work, step, {parameters}):
-    begin = fetch_add(counter, step)
-    while begin < work:
-        kernel(begin, min(begin + step, work), {arguments})
-        begin = fetch_add(counter, step)
+def entry(counter, work, step, threads, {parameters}):
+    first = 0
+    while first < work:
+        share = step * max(1, (work - fetch_add(counter, 0)) // (3 * threads * step))
+        first = fetch_add(counter, share)
+        begin = first
+        while begin < min(first + share, work):
+            kernel(begin, min(begin + step, work), {arguments})
+            begin += step
 """
 
 
@@ -122,6 +133,14 @@ def _jit(function: Any) -> Any:
     )
 
 
+def _without_aliasing(assembly: str, name: str) -> str:
+    """Tell LLVM that the arrays, which follow the counter, do not overlap where they are written."""
+    start = re.search(rf"^define .*{re.escape(name)}\"?\(ptr", assembly, re.MULTILINE)
+    assert start is not None
+    parameters, newline, rest = assembly[start.end() :].partition("\n")
+    return assembly[: start.end()] + parameters.replace(", ptr ", ", ptr noalias ") + newline + rest
+
+
 def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, features: str) -> bytes:
     """Object code that exports `entry` and needs nothing of Numba's at run time.
 
@@ -134,15 +153,17 @@ def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, feature
     exec(ENTRY.format(parameters=", ".join(names), arguments=", ".join(uses)), scope)
     parameters = [
         types.int64 if kind == "int" else types.CPointer(numba.from_dtype(np.dtype(kind[1:])))
-        for kind in ("*q", "int", "int", *signature)
+        for kind in ("*q", "int", "int", "int", *signature)
     ]
     entry = numba.cfunc(types.void(*parameters), error_model="numpy")(scope["entry"])
 
     # With all else internal, LLVM proves that nothing raises and drops Numba's error handling.
-    module = llvm.parse_assembly(entry.inspect_llvm())
+    module = llvm.parse_assembly(_without_aliasing(entry.inspect_llvm(), entry.native_name))
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != entry.native_name:
             symbol.linkage = "internal"
+            if symbol.is_function:
+                symbol.add_function_attribute("alwaysinline")
     module.get_function(entry.native_name).name = "entry"
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
@@ -151,7 +172,7 @@ def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, feature
     tuning.slp_vectorization = True
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    if "numba.dynamic.globals" in str(module):
-        raise TypeError(f"{kernel.__name__} refers to a global array; pass it as an argument")
+    if re.search(r"numba\.dynamic\.globals|numba_do_raise", str(module)):
+        raise TypeError(f"{kernel.__name__} may raise, or refers to a global array")
     code: bytes = machine.emit_object(module)
     return code

@@ -56,7 +56,7 @@ def _thread_pool(threads: int) -> ThreadPoolExecutor:
 class Cpu(Device):
     name = "cpu"
     slice_size = 1 << 14
-    tile_width = 1 << 12
+    bulk_size = 0
     memory_limit = sys.maxsize
 
     def __init__(self) -> None:
@@ -91,7 +91,10 @@ class Cpu(Device):
 
         def take_slices() -> None:
             own = [np.zeros(*x) if isinstance(x, PerThread) else x for x in arguments]
-            own = [x if isinstance(x, int) else np.asarray(x) for x in (counter, work, step, *own)]
+            own = [
+                x if isinstance(x, int) else np.asarray(x)
+                for x in (counter, work, step, self.threads, *own)
+            ]
             entry(*(x if isinstance(x, int) else x.__array_interface__["data"][0] for x in own))
 
         helpers = []

@@ -1,8 +1,8 @@
 """Stable parallel counting sort, which transposes matrices and orders entries.
 
 Entries are first dealt into at most 2^10 buckets of neighbouring rows, so that few cache lines are
-being written at once. Each bucket is then sorted on its own, in cache. No step keeps a counter
-per row and per thread.
+being written at once. Each bucket is then sorted on its own, in cache. Where writes stay close
+together anyway, and a counter per row and per thread is cheap, each row is its own bucket.
 """
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import as_bits
+from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.tensor import index_dtype
 
 BUCKET_BITS = 10
 RADIX_BITS = 20  # of a wide key, per round of `argsort`
 PIECES_PER_THREAD = 4
+WINDOW = 1 << 11  # entries in a sample
 
 
 @kernel
@@ -68,19 +70,30 @@ def sort_bucket(
         values[at] = spare_values[p - first]
 
 
+def stays_local(rows: Array) -> bool:
+    """Whether entries that follow each other go to few places, as in a banded matrix."""
+    windows = [rows[at : at + WINDOW] >> 3 for at in range(0, rows.size, rows.size // 3 + 1)]
+    return all(np.count_nonzero(np.diff(np.sort(near))) < WINDOW // 4 for near in windows)
+
+
 def group(rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
     entries, bits = rows.size, as_bits(values)
     if not entries:
         return cpu.zeros(count + 1, np.int64), columns, values
     shift = max(0, (count - 1).bit_length() - BUCKET_BITS)
-    buckets = ((count - 1) >> shift) + 1
-    step = max(cpu.slice_size, -(-entries // (PIECES_PER_THREAD * cpu.threads)))
+    pieces = PIECES_PER_THREAD * cpu.threads
+    if shift and 2 * count * cpu.threads <= entries and stays_local(rows):
+        shift, pieces = 0, cpu.threads
+    buckets, step = ((count - 1) >> shift) + 1, max(cpu.slice_size, -(-entries // pieces))
     counts = np.zeros((-(-entries // step), buckets), np.int64)
     cpu.launch(count_buckets, entries, step, shift, buckets, rows, counts, step=step)
 
     sizes = counts.sum(axis=0)
-    starts = np.concatenate(([0], np.cumsum(sizes)))
-    cursors = np.cumsum(counts, axis=0) - counts + starts[:-1]
+    starts = running_total(sizes)
+    cursors = np.empty_like(counts)
+    cursors[0] = starts[:-1]
+    for piece in range(1, len(counts)):
+        np.add(cursors[piece - 1], counts[piece - 1], out=cursors[piece])
     low_rows = cpu.empty(entries if shift else 0, np.uint16 if shift <= 16 else np.int64)
     out = cpu.empty(entries, columns.dtype), cpu.empty(entries, bits.dtype)
     source = rows, columns, bits

@@ -27,6 +27,14 @@ def trailing_zeros(word: Scalar) -> Scalar:
 
 
 @kernel
+def set_bits(word: Scalar) -> Scalar:
+    count = 0
+    for bit in range(64):
+        count += U64(word) >> U64(bit) & U64(1) != U64(0)
+    return count
+
+
+@kernel
 def multiply_high(a: Scalar, b: Scalar) -> Scalar:
     """The upper half of the 128-bit product of two uint64."""
     half, low = U64(32), U64(0xFFFFFFFF)

@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from spcli.kernels.kernel import Kernel, fingerprint
 
 CHECKSUM_BYTES = 4
-ENTRY_PARAMETERS = 3  # counter, work and step come before the kernel's own
+ENTRY_PARAMETERS = 4  # counter, work, step and threads come before the kernel's own
 
 
 def cache_folder() -> Path:

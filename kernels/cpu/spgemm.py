@@ -19,8 +19,17 @@ LOOKAHEAD = 8  # entries of A between the prefetch of a row of B and its use
 
 
 @kernel
+def prefetch_row(indptr: Array, array: Array, row: int) -> None:
+    """Its start, middle and end, which covers a short row. The processor follows a long one."""
+    first, last = indptr[row], indptr[row + 1] - 1
+    prefetch(array, first)
+    prefetch(array, (first + last) >> 1)
+    prefetch(array, last)
+
+
+@kernel
 def count_rows(
-    begin: int, end: int, rows: int, work: Array,
+    begin: int, end: int, rows: int, width: int, work: Array,
     a_indptr: Array, a_columns: Array, b_indptr: Array, b_columns: Array,
     lengths: Array, last_seen: Array,
 ) -> None:  # fmt: skip
@@ -32,12 +41,14 @@ def count_rows(
             length = 0
             for p in range(a_indptr[row], a_indptr[row + 1]):
                 prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
-                prefetch(b_columns, b_indptr[a_columns[min(p + LOOKAHEAD, last_entry)]])
+                prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
                 k = a_columns[p]
                 for q in range(b_indptr[k], b_indptr[k + 1]):
                     column = b_columns[q]
                     length += last_seen[column] != row + 1
                     last_seen[column] = row + 1
+                if length == width:
+                    break
         lengths[row] = length
 
 
@@ -83,7 +94,7 @@ def sort_words(words: Array, count: int, middle: Array, top: Array, spare: Array
 
 @kernel
 def fill_rows(
-    begin: int, end: int, rows: int, work: Array,
+    begin: int, end: int, rows: int, width: int, work: Array,
     a_indptr: Array, a_columns: Array, a_values: Array,
     b_indptr: Array, b_columns: Array, b_values: Array,
     indptr: Array, columns: Array, values: Array,
@@ -92,13 +103,18 @@ def fill_rows(
     """Between rows, the bitmaps are all zero. `words` lists the bitmap's used words."""
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
-        used = 0
+        used, is_full = 0, indptr[row + 1] - indptr[row] == width
+        for column in range(width if is_full else 0):  # a full row is its own accumulator
+            columns[indptr[row] + column], values[indptr[row] + column] = column, 0
         for p in range(a_indptr[row], a_indptr[row + 1]):
             prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
-            ahead = b_indptr[a_columns[min(p + LOOKAHEAD, last_entry)]]
-            prefetch(b_columns, ahead)
-            prefetch(b_values, ahead)
+            prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
+            prefetch_row(b_indptr, b_values, a_columns[min(p + LOOKAHEAD, last_entry)])
             k, factor = a_columns[p], a_values[p]
+            if is_full:
+                for q in range(b_indptr[k], b_indptr[k + 1]):
+                    values[indptr[row] + b_columns[q]] += factor * b_values[q]
+                continue
             for q in range(b_indptr[k], b_indptr[k + 1]):
                 column, product = b_columns[q], factor * b_values[q]
                 bits, bit = bitmap[column >> 6], U64(1) << U64(column & 63)
@@ -120,7 +136,9 @@ def count_products(a: Csr, b: Csr, work: Array) -> Array:
     lengths = cpu.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr, b.columns
     last_seen = PerThread(b.width, index_dtype(a.rows))
-    cpu.launch(count_rows, int(work[-1]) + a.rows, a.rows, work, *patterns, lengths, last_seen)
+    cpu.launch(
+        count_rows, int(work[-1]) + a.rows, a.rows, b.width, work, *patterns, lengths, last_seen
+    )
     return lengths
 
 
@@ -138,5 +156,5 @@ def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
         PerThread((width >> 18) + 1, U64),
         PerThread(64, np.int64),
     )
-    cpu.launch(fill_rows, units, rows, work, *a.arrays, *b.arrays, *c.arrays, *scratch)
+    cpu.launch(fill_rows, units, rows, width, work, *a.arrays, *b.arrays, *c.arrays, *scratch)
     return c

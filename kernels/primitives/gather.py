@@ -22,6 +22,6 @@ def gather_slice(begin: int, end: int, source: Array, positions: Array, out: Arr
 def gather(source: Array, positions: Array) -> Array:
     device = device_of(source)
     out = device.empty(positions.size, source.dtype)
-    step = 1 if device.strand_length else 0  # a GPU wants neighbours to write neighbouring cells
-    device.launch(gather_slice, out.size, as_bits(source), positions, as_bits(out), step=step)
+    arrays = as_bits(source), positions, as_bits(out)
+    device.launch(gather_slice, out.size, *arrays, step=device.bulk_size)
     return out

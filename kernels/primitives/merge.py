@@ -8,8 +8,9 @@ from functools import cache
 
 import numpy as np
 
+from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
-from spcli.kernels.primitives.fold import as_matrix, fold_rows, from_matrix
+from spcli.kernels.primitives.fold import ANY_INDEX, as_matrix, fold, fold_rows, from_matrix
 from spcli.kernels.primitives.rows import require_entries, running_total
 from spcli.kernels.tensor import Coo, Csr, Sparse
 
@@ -45,70 +46,114 @@ def split(
     return row, i, j
 
 
+@kernel
+def count_slice(
+    begin: int, end: int, step: int, rows: int, union: int,
+    a_indptr: Array, a_columns: Array, b_indptr: Array, b_columns: Array, counts: Array,
+) -> None:  # fmt: skip
+    first_row, i, j = split(begin, rows, a_indptr, a_columns, b_indptr, b_columns)
+    last_row, a_stop, b_stop = split(end, rows, a_indptr, a_columns, b_indptr, b_columns)
+    entries = a_stop - i + b_stop - j
+    common = 0
+    for row in range(first_row, min(last_row + 1, rows)):
+        a_end = min(a_indptr[row + 1], a_stop)
+        b_end = min(b_indptr[row + 1], b_stop)
+        while i < a_end and j < b_end:
+            a_column = a_columns[i]
+            b_column = b_columns[j]
+            common += a_column == b_column
+            i += a_column <= b_column
+            j += b_column <= a_column
+        i = a_end
+        j = b_end
+    counts[begin // step] = entries - common if union > 0 else common
+
+
 @cache
 def _merger(combine: Kernel, union: bool) -> Kernel:
     @kernel
     def merge_slice(
-        begin: int, end: int, step: int, rows: int, fill: int, zero: Scalar, offsets: Array,
+        begin: int, end: int, step: int, rows: int, zero: Scalar, offsets: Array,
         a_indptr: Array, a_columns: Array, a_values: Array,
         b_indptr: Array, b_columns: Array, b_values: Array,
         indptr: Array, columns: Array, values: Array,
     ) -> None:  # fmt: skip
-        """Advance the slice's offset by its number of entries, or fill from that offset."""
+        at = offsets[begin // step]
+        is_empty = at == offsets[begin // step + 1]
         first_row, i, j = split(begin, rows, a_indptr, a_columns, b_indptr, b_columns)
         last_row, a_stop, b_stop = split(end, rows, a_indptr, a_columns, b_indptr, b_columns)
-        at = offsets[begin // step]
         for row in range(first_row, min(last_row + 1, rows)):
             a_end = min(a_indptr[row + 1], a_stop)
             b_end = min(b_indptr[row + 1], b_stop)
-            while i < a_end and j < b_end:
+            while i < a_end and j < b_end and not is_empty:
                 in_a = a_columns[i] <= b_columns[j]
                 in_b = b_columns[j] <= a_columns[i]
-                kept = union or in_a == in_b
-                if fill > 0 and kept:
-                    a = a_values[i]
-                    b = b_values[j]
+                if union or in_a == in_b:
                     columns[at] = min(a_columns[i], b_columns[j])
-                    values[at] = combine(a if in_a else zero, b if in_b else zero)
-                at += kept
+                    if in_a == in_b:
+                        values[at] = combine(a_values[i], b_values[j])
+                    else:  # no branch: the later entry goes to the next place, and is written again
+                        values[at + in_b] = combine(a_values[i], zero)
+                        values[at + in_a] = combine(zero, b_values[j])
+                    at += 1
                 i += in_a
                 j += in_b
             if union:
-                if fill > 0:  # at most one side has entries left
-                    for n in range(a_end - i):
-                        columns[at + n] = a_columns[i + n]
-                        values[at + n] = combine(a_values[i + n], zero)
-                    for n in range(b_end - j):
-                        columns[at + n] = b_columns[j + n]
-                        values[at + n] = combine(zero, b_values[j + n])
-                at += a_end - i + b_end - j
+                in_a = i < a_end  # at most one side has entries left
+                while i < a_end or j < b_end:
+                    columns[at] = a_columns[i] if in_a else b_columns[j]
+                    values[at] = combine(a_values[i], zero) if in_a else combine(zero, b_values[j])
+                    at += 1
+                    i += in_a
+                    j += not in_a
             i = a_end
             j = b_end
-            if fill > 0 and row < last_row:
+            if row < last_row:
                 indptr[row + 1] = at
-        if fill == 0:
-            offsets[begin // step] = at
 
     return merge_slice
 
 
 def _merge_matrices(combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
     device, units = a.device, a.rows + a.nnz + b.nnz
-    zero = a.dtype.type(0)
-
-    def run(fill: bool, offsets: Array, *out: Array) -> None:
-        fixed = device.slice_size, a.rows, int(fill), zero, offsets
-        device.launch(_merger(combine, union), units, *fixed, *a.arrays, *b.arrays, *out)
-
-    counts = device.zeros(device.slices(units), np.int64)
-    run(False, counts, *a.arrays)  # counting writes to no matrix
+    counts, sizes = device.empty(device.slices(units), np.int64), (device.slice_size, a.rows)
+    patterns = a.indptr, a.columns, b.indptr, b.columns
+    device.launch(count_slice, units, *sizes, int(union), *patterns, counts)
     offsets = running_total(counts)
     entries = int(offsets[-1])
     require_entries(a, entries)
     columns, values = device.empty(entries, a.columns.dtype), device.empty(entries, a.dtype)
     c = Csr(a.shape, device.zeros(a.rows + 1, np.int64), columns, values)
-    run(True, offsets, *c.arrays)
+    arrays = offsets, *a.arrays, *b.arrays, *c.arrays
+    device.launch(_merger(combine, union), units, *sizes, a.dtype.type(0), *arrays)
     return c
+
+
+@kernel
+def compare_slice(begin: int, end: int, a: Array, b: Array, differs: Array) -> None:
+    if differs[0] == 0:
+        found = False
+        for p in range(begin, end):
+            found |= a[p] != b[p]
+        if found:
+            differs[0] = 1
+
+
+def _equal(a: Array, b: Array) -> bool:
+    device = device_of(a)
+    differs = device.zeros(1, np.int64)
+    device.launch(compare_slice, a.size, a, b, differs, step=device.bulk_size)
+    return not int(differs[0])
+
+
+@cache
+def _pairwise(combine: Kernel) -> Kernel:
+    @kernel
+    def combine_slice(begin: int, end: int, a: Array, b: Array, out: Array) -> None:
+        for p in range(begin, end):
+            out[p] = combine(a[p], b[p])
+
+    return combine_slice
 
 
 def same_pattern(a: Sparse, b: Sparse) -> bool:
@@ -116,13 +161,23 @@ def same_pattern(a: Sparse, b: Sparse) -> bool:
     if (a.shape, a.nnz, a.layout) != (b.shape, b.nnz, b.layout):
         return False
     ours, theirs = (x.coords if isinstance(x, Coo) else (x.indptr, x.columns) for x in (a, b))
-    return all(x is y or bool((x == y).all()) for x, y in zip(ours, theirs, strict=True))
+    return all(x is y or _equal(x, y) for x, y in zip(ours, theirs, strict=True))
 
 
 def merge(combine: Kernel, a: Sparse, b: Sparse, union: bool) -> Sparse:
     """For tensors of one shape and dtype. In a union, an absent entry counts as zero."""
     if same_pattern(a, b):
-        return a.with_values(a.device.map_values(combine, a.values, b.values))
-    a_folds, b_folds = fold_rows(a, b)
+        values = a.device.empty(a.nnz, a.dtype)
+        a.device.launch(
+            _pairwise(combine), a.nnz, a.values, b.values, values, step=a.device.bulk_size
+        )
+        return a.with_values(values)
+    if isinstance(a, Coo) and isinstance(b, Coo) and a.cells <= ANY_INDEX:
+        # One long row of linear indices needs no pointers, and no ranking of rows.
+        axes = tuple(range(a.ndim))
+        rows, columns = fold((a, ()), (b, ())), fold((a, axes), (b, axes), limit=ANY_INDEX)
+        a_folds, b_folds = zip(rows, columns, strict=True)
+    else:
+        a_folds, b_folds = fold_rows(a, b)
     merged = _merge_matrices(combine, as_matrix(*a_folds), as_matrix(*b_folds), union)
     return from_matrix(merged, *a_folds)

@@ -10,6 +10,8 @@ from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.search import row_holding
 from spcli.kernels.tensor import Csr, index_dtype
 
+SHORT_ROW = 16
+
 
 def running_total(lengths: Array) -> Array:
     """The row pointers for rows of these lengths."""
@@ -38,8 +40,14 @@ def expand_slice(begin: int, end: int, rows: int, indptr: Array, out: Array) -> 
     row = row_holding(indptr, rows, begin)
     while begin < end:
         stop = min(indptr[row + 1], end)
-        for p in range(begin, stop):
-            out[p] = row
+        if stop <= begin + SHORT_ROW and begin + SHORT_ROW <= end:
+            for n in range(
+                SHORT_ROW
+            ):  # a fixed count needs no branch; later rows overwrite the rest
+                out[begin + n] = row
+        else:
+            for p in range(begin, stop):
+                out[p] = row
         begin = stop
         row += 1
 

@@ -5,7 +5,6 @@ import numpy as np
 from spcli.kernels.kernel import Array, Scalar, kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import row_lengths
-from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.segments import segment_sums
 from spcli.kernels.primitives.strands import locate_strand, longest_unshared, split_sums
 from spcli.kernels.tensor import Csr, Dense
@@ -21,50 +20,6 @@ def sparse_dot(
         total += values[p] * b[offset + columns[p] * width]
         p += stride
     return total
-
-
-@kernel
-def spmv_slice(
-    begin: int, end: int, rows: int, zero: Scalar,
-    indptr: Array, columns: Array, values: Array, vector: Array, out: Array,
-) -> None:  # fmt: skip
-    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
-        out[row] = sparse_dot(indptr[row], indptr[row + 1], 1, zero, columns, values, vector, 0, 1)
-
-
-@kernel
-def spmm_tile(
-    item: int, _: int, step: int, tile: int, rows: int, width: int,
-    indptr: Array, columns: Array, values: Array, b: Array, out: Array,
-) -> None:  # fmt: skip
-    """One tile of columns, for one slice of rows. Four rows of B are added per pass over C's."""
-    tiles = (width + tile - 1) // tile
-    begin = item // tiles * step
-    left = item % tiles * tile
-    span = min(tile, width - left)
-    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, begin + step)):
-        at = row * width + left
-        for j in range(span):
-            out[at + j] = 0
-        p = indptr[row]
-        while p + 4 <= indptr[row + 1]:
-            b0 = columns[p] * width + left
-            b1 = columns[p + 1] * width + left
-            b2 = columns[p + 2] * width + left
-            b3 = columns[p + 3] * width + left
-            a0 = values[p]
-            a1 = values[p + 1]
-            a2 = values[p + 2]
-            a3 = values[p + 3]
-            for j in range(span):
-                total = out[at + j] + a0 * b[b0 + j] + a1 * b[b1 + j]
-                out[at + j] = total + a2 * b[b2 + j] + a3 * b[b3 + j]
-            p += 4
-        for q in range(p, indptr[row + 1]):
-            b0 = columns[q] * width + left
-            a0 = values[q]
-            for j in range(span):
-                out[at + j] += a0 * b[b0 + j]
 
 
 @kernel
@@ -120,15 +75,11 @@ def _spmm_by_cells(a: Csr, cells: Array, width: int) -> Array:
 
 
 def spmm(a: Csr, b: Dense) -> Dense:
-    if a.device.strand_length and a.rows and b.shape[1]:
-        return Dense(_spmm_by_cells(a, b.values.ravel(), b.shape[1]))
-    device, width, units = a.device, b.shape[1], a.rows + a.nnz
-    cells, out = b.values.ravel(), device.empty((a.rows, width), a.dtype)
-    if width == 1:
-        device.launch(spmv_slice, units, a.rows, a.dtype.type(0), *a.arrays, cells, out)
-    elif width:
-        tile = min(width, device.tile_width)
-        step = max(1, 4 * device.slice_size // max(4, tile))
-        items = -(-units // step) * -(-width // tile)
-        device.launch(spmm_tile, items, step, tile, a.rows, width, *a.arrays, cells, out, step=1)
-    return Dense(out)
+    device, width = a.device, b.shape[1]
+    if not (a.nnz and width):
+        return Dense(device.zeros((a.rows, width), a.dtype))
+    if device.strand_length:
+        return Dense(_spmm_by_cells(a, b.values.ravel(), width))
+    from spcli.kernels.cpu.spmm import spmm_by_rows
+
+    return Dense(spmm_by_rows(a, b.values.ravel(), width))

@@ -16,7 +16,7 @@ from spcli.kernels.dtypes import is_integral
 from spcli.kernels.tensor import Tensor
 
 OURS = "spcli"
-M_MMAP_THRESHOLD, FRESH_FROM = -3, 1 << 17
+M_MMAP_THRESHOLD, FRESH_FROM = -3, 1 << 22
 COPY_BYTES = 1 << 28
 ROUNDINGS = 1e4  # by which two correct results may differ, relative to the largest value
 
@@ -42,7 +42,7 @@ class Case(NamedTuple):
 
 
 def charge_page_faults() -> None:
-    """Have glibc give every engine fresh pages on every run, as a new process gets them."""
+    """Have glibc give every engine fresh pages for large arrays on every run, as a new process gets them."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, FRESH_FROM)
 
