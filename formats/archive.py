@@ -24,6 +24,7 @@ else:
     vars(zipfile).update(zlib=isal_zlib, crc32=isal_zlib.crc32)
 
 CHUNK = 1 << 22
+INFLATED_AT_ONCE = 1 << 18  # zipfile copies it twice, which is cheap while it is in cache
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 ZIP64_FIELD = 20  # bytes that zipfile appends to the extra field
 PADDING_FIELD = struct.Struct("<HH")
@@ -70,7 +71,7 @@ class _Packed(Content):
     def read_at(self, offset: int, count: int) -> Any:
         self.file.seek(offset)
         inflated, at = cpu.empty(min(count, self.size - offset), np.uint8), 0
-        while chunk := self.file.read(min(CHUNK, inflated.size - at)):
+        while chunk := self.file.read(min(INFLATED_AT_ONCE, inflated.size - at)):
             inflated[at : (at := at + len(chunk))] = np.frombuffer(chunk, np.uint8)
         if at != inflated.size:
             raise Refusal(f"{self.entry.filename} is cut off")

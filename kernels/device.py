@@ -74,10 +74,6 @@ class Device(ABC):
     def dense_product(self, a: Array, b: Array) -> Array:
         """A @ B for two stacks of floating-point matrices."""
 
-    def scratch(self, size: int, dtype: Any) -> Any:
-        """A kernel argument that gives each thread zeroed space; None if threads are too many."""
-        return None
-
     def holder(self, size: int) -> Device:
         """The device that keeps a sparse product of `size` bytes which this one computes."""
         return self

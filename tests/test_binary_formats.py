@@ -236,6 +236,15 @@ def test_hdf5_filters(shell, refused):
     assert "filter 31999" in refused("convert t.h5")
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("dtype", [">i4", "f8"])
+def test_large_deflated_datasets(shuffle, dtype):
+    values = np.random.default_rng(0).integers(99, size=300_001).astype(dtype)
+    with h5py.File("t.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(7000,), compression="gzip", shuffle=shuffle)
+    assert_same(load("t.h5"), dense(values.astype(dtype.lstrip(">"))))
+
+
 def test_hdf5_never_reaches_other_files(refused):
     write_10x("other.h5")
     CSC.data.tofile("raw.bin")

@@ -27,7 +27,6 @@ HOST_ONLY = ("spcli.kernels.cpu", "spcli.kernels.statistics")
 REPLAYS = 5  # ThreadSanitizer can miss a race in any one schedule
 CPU_KERNELS = {  # the GPU shares these sums between threads instead
     *("mixed_dots_slice", "reduce_slice"),
-    *("triangles_slice", "add_to_marked", "add_to_leading"),
 }
 
 

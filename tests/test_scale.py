@@ -174,7 +174,8 @@ def test_peak_memory_stays_within_the_budget(shell):
     shell("spcli random --shape 2e4,2e4 --nnz 9e5 -o r.npz")
     line = "spcli matmul r.npz r.npz --max-memory 40M --threads 2 -q -o c.npz"
     shell(line)  # compiles
-    measure = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, 'spcli', sys.argv[1:]), 0)[2].ru_maxrss)"
+    measure = """import os, sys
+print(os.wait4(os.spawnvp(os.P_NOWAIT, 'spcli', sys.argv[1:]), 0)[2].ru_maxrss)"""
     peak = 1024 * int(subprocess.check_output([sys.executable, "-c", measure, *line.split()]))
     assert os.path.getsize("c.npz") > 10 * 40 * 2**20 and peak < 40 * 2**20 + 100e6
     os.remove("c.npz")

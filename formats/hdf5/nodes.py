@@ -13,6 +13,7 @@ from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 
+DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 MOST_SOFT_LINKS = 16
 SMALL = 1 << 20  # bytes
 MOST_MADE_UP = 1 << 26  # bytes of a dense dataset of which parts were never written
@@ -108,15 +109,60 @@ class Dataset(FileArray):
 
     def read(self) -> Array:
         dataset = self.dataset
-        if self.nbytes > SMALL and self.dtype.kind in "iuf" and (start := dataset.id.get_offset()):
-            plain = dataset.id.get_type() == h5py.h5t.py_create(self.dtype)
+        if self.nbytes > SMALL and self.is_plain() and (start := dataset.id.get_offset()):
             inside = start + self.nbytes <= len(self.buffer) and dataset.id.get_storage_size()
-            if plain and inside and not start % self.dtype.itemsize:  # mapped, not copied
+            if inside and not start % self.dtype.itemsize:  # mapped, not copied
                 return np.ndarray(self.shape, self.dtype, self.buffer, start)
         self.check_filters()
         self.check()
         cpu.require(self.nbytes, dataset.name)
+        if self.nbytes > SMALL and (inflated := self.inflated()) is not None:
+            return inflated
         return np.asarray(dataset[()])
+
+    def inflated(self) -> Array | None:
+        """A flat, deflated dataset, on all threads. None for any other, which libhdf5 reads."""
+        from isal import isal_zlib
+
+        dataset, settings = self.dataset, self.dataset.id.get_create_plist()
+        filters = [settings.get_filter(n)[0] for n in range(settings.get_nfilters())]
+        if (
+            len(self.shape) != 1
+            or filters not in ([DEFLATE], [SHUFFLE, DEFLATE])
+            or not self.is_plain()
+        ):
+            return None
+        out, (length,), width = (
+            np.empty(self.shape, self.dtype),
+            dataset.chunks,
+            self.dtype.itemsize,
+        )
+        if dataset.id.get_num_chunks() != -(-out.size // length):
+            return None
+
+        def inflate(first: int) -> bool:
+            for at in range(first, min(first + batch, out.size), length):
+                skipped, packed = dataset.id.read_direct_chunk((at,))
+                if skipped:
+                    return False
+                raw = (inflater := isal_zlib.decompressobj()).decompress(packed, length * width + 1)
+                if len(raw) != length * width or not inflater.eof:
+                    raise Refusal(f"{dataset.name} is damaged: a chunk has the wrong size")
+                target, cells = out[at : at + length].view(np.uint8), np.frombuffer(raw, np.uint8)
+                if SHUFFLE not in filters:
+                    target[:] = cells[: target.size]
+                for byte in range(width * (SHUFFLE in filters)):
+                    target[byte::width] = cells[byte * length :][: target.size // width]
+            return True
+
+        batch = length * (1 + SMALL // (length * width))
+        return out if all(cpu.map(inflate, range(0, out.size, batch))) else None
+
+    def is_plain(self) -> bool:
+        """Whether the bytes in the file are the values as NumPy has them."""
+        return self.dtype.kind in "iuf" and self.dataset.id.get_type() == h5py.h5t.py_create(
+            self.dtype
+        )
 
     def part(self, first: int, last: int) -> Array:
         self.check_filters()

@@ -8,7 +8,7 @@ import numpy as np
 from spcli.formats.stored import Entries
 from spcli.formats.text.lines import Lines, Slab
 from spcli.formats.text.numbers import field_value, is_whole, nearest, quoted, whole_field
-from spcli.formats.text.parse_kernels import parse_lines
+from spcli.formats.text.parse_kernels import line_parser
 from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import FLOAT64, INT64, is_integral
@@ -16,7 +16,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import DType, Shape, index_dtype
 
-GROWTH = 4  # of the arrays, when the file's size does not tell how long they will be
+GROWTH = 16  # of the arrays, when the file's size does not tell how long they will be
 
 # Given some entries' coordinates and values: which are wrong, and why.
 Check = Callable[[Array, Array], tuple[Array, str]]
@@ -107,9 +107,9 @@ class _Arrays:
         bits = self.values.view(np.uint32 if kind == SINGLE else np.uint64)
         bad_entries, undecided = np.full(slab.pieces, -1), np.zeros(1, np.int64)
         cpu.launch(
-            parse_lines, slab.pieces, slab.text, slab.cuts, slab.offsets + first,
-            len(fields.sizes), np.array(fields.sizes, np.uint64),
-            fields.width, kind, power_table(round_up=False),
+            line_parser(len(fields.sizes), fields.width, kind), slab.pieces,
+            slab.text, slab.cuts, slab.offsets + first,
+            np.array(fields.sizes, np.uint64), power_table(round_up=False),
             self.coords.shape[1], self.coords, bits, bad_entries, undecided, step=1,
         )  # fmt: skip
         if bad_entries.max() >= 0:

@@ -4,6 +4,8 @@ Floats are rounded correctly by the method of Eisel and Lemire ("Number parsing 
 second", 2021). The rare value that 128 bits cannot decide is marked for the host to settle.
 """
 
+from functools import cache
+
 import numpy as np
 
 from spcli.formats.text.powers import (
@@ -21,7 +23,7 @@ from spcli.kernels.cpu.intrinsics import (
     multiply_high,
     trailing_zeros,
 )
-from spcli.kernels.kernel import Array, Scalar, kernel
+from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 
 NEWLINE, TAB, RETURN, SPACE, PERCENT, HASH, PLUS, MINUS, POINT, ZERO = b"\n\t\r %#+-.0"
 LETTER_D, LETTER_E = b"de"
@@ -205,6 +207,10 @@ def nearest_float(mantissa: Scalar, power: int, kind: int, powers: Array) -> Sca
 @kernel
 def scan_value(text: Array, at: int, kind: int, powers: Array) -> tuple[int, bool, Scalar]:
     """The end, whether the value is good, and its bits."""
+    if kind <= UNSIGNED:
+        count, digits = leading_digits(text, at)
+        if count and text[at + count] == NEWLINE:  # the usual case
+            return at + count, True, digits
     at, found, negative, mantissa, power = scan_number(text, at)
     if kind <= UNSIGNED:
         whole, size = whole_number(found, mantissa, power)
@@ -263,34 +269,40 @@ def count_lines(piece: int, _: int, text: Array, cuts: Array, lines: Array, entr
     entries[piece] = count
 
 
-@kernel
-def parse_lines(
-    piece: int, _: int, text: Array, cuts: Array, offsets: Array, rank: int, sizes: Array,
-    fields: int, kind: int, powers: Array, stride: int, coords: Array, bits: Array,
-    bad_entries: Array, undecided: Array,
-) -> None:  # fmt: skip
-    """Parse `rank` 1-based indices and `fields` values a line. Stop at the first bad line."""
-    at, entry = cuts[piece], offsets[piece]
-    while entry < offsets[piece + 1]:
-        at = skip_blanks(text, at)
-        if ends_entry(text[at]):
+@cache
+def line_parser(rank: int, fields: int, kind: int) -> Kernel:
+    """Each kind of line gets code of its own, with no loops over its fields."""
+
+    @kernel
+    def parse_lines(
+        piece: int, _: int, text: Array, cuts: Array, offsets: Array, sizes: Array,
+        powers: Array, stride: int, coords: Array, bits: Array,
+        bad_entries: Array, undecided: Array,
+    ) -> None:  # fmt: skip
+        """Parse `rank` 1-based indices and `fields` values a line. Stop at the first bad line."""
+        at, entry = cuts[piece], offsets[piece]
+        while entry < offsets[piece + 1]:
+            at = skip_blanks(text, at)
+            if ends_entry(text[at]):
+                at = next_line(text, at)
+                continue
+            good = True
+            for axis in range(rank):
+                at, index = scan_index(text, at)
+                good &= index - U64(1) < sizes[axis]
+                coords[axis * stride + entry] = index - U64(1)
+                at = skip_blanks(text, at)
+            for field in range(fields):
+                at, parsed, value = scan_value(text, at, kind, powers)
+                good &= parsed
+                bits[entry * fields + field] = value
+                if value == UNDECIDED and kind > UNSIGNED:
+                    undecided[0] = 1
+                at = skip_blanks(text, at)
+            if not (good and ends_entry(text[at])):
+                bad_entries[piece] = entry
+                return
             at = next_line(text, at)
-            continue
-        good = True
-        for axis in range(rank):
-            at, index = scan_index(text, at)
-            good &= index - U64(1) < sizes[axis]
-            coords[axis * stride + entry] = index - U64(1)
-            at = skip_blanks(text, at)
-        for field in range(fields):
-            at, parsed, value = scan_value(text, at, kind, powers)
-            good &= parsed
-            bits[entry * fields + field] = value
-            if value == UNDECIDED and kind > UNSIGNED:
-                undecided[0] = 1
-            at = skip_blanks(text, at)
-        if not (good and ends_entry(text[at])):
-            bad_entries[piece] = entry
-            return
-        at = next_line(text, at)
-        entry += 1
+            entry += 1
+
+    return parse_lines

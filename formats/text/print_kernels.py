@@ -4,6 +4,8 @@ A float gets the fewest digits that read back exactly, by Giulietti's method ("T
 to render doubles", 2020). The layout is that of Python's `repr`, without a final `.0`.
 """
 
+from functools import cache
+
 import numpy as np
 
 from spcli.formats.text.powers import (
@@ -22,7 +24,7 @@ from spcli.kernels.cpu.intrinsics import (
     store_word,
     trailing_zeros,
 )
-from spcli.kernels.kernel import Array, Scalar, kernel
+from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 
 SLACK = 40
 NEWLINE, SPACE, PLUS, MINUS, POINT, ZERO, LETTER_E = b"\n +-.0e"
@@ -162,43 +164,49 @@ def put_float(
     return put_decimal(text, at, digits, power, quads)
 
 
-@kernel
-def print_lines(
-    _: int, runs: int, indptr: Array, lead: int, leading: Array, indexed: int, columns: Array,
-    fields: int, kind: int, bits: Array, powers: Array, quads: Array,
-    text: Array, prefix: Array, size: Array,
-) -> None:  # fmt: skip
-    """A line per entry: its run's `lead` indices, its column if `indexed`, and its values."""
-    at = 0
-    for run in range(runs):
-        if indptr[run] == indptr[run + 1]:
-            continue
-        length = 0
-        for axis in range(lead):
-            length = put_integer(prefix, length, U64(leading[axis * runs + run] + 1), quads) + 1
-            prefix[length - 1] = SPACE
-        start = load_word(prefix, 0)
-        for p in range(indptr[run], indptr[run + 1]):
-            store_word(text, at, start)
-            for n in range(8, length, 8):
-                store_word(text, at + n, load_word(prefix, n))
-            at += length
-            if indexed:
-                at = put_integer(text, at, U64(columns[p] + 1), quads) + 1
-                text[at - 1] = SPACE
-            for field in range(fields):
-                value = U64(bits[p * fields + field])
-                if kind > UNSIGNED:
-                    at = put_float(text, at, value, kind, powers, quads) + 1
-                else:
-                    negative = kind == SIGNED and np.int64(value) < 0
-                    text[at] = MINUS
-                    at = (
-                        put_integer(
-                            text, at + negative, U64(0) - value if negative else value, quads
+@cache
+def line_printer(fields: int, kind: int) -> Kernel:
+    """Each kind of value gets code of its own."""
+
+    @kernel
+    def print_lines(
+        _: int, runs: int, indptr: Array, lead: int, leading: Array, indexed: int, columns: Array,
+        bits: Array, powers: Array, quads: Array,
+        text: Array, prefix: Array, size: Array,
+    ) -> None:  # fmt: skip
+        """A line per entry: its run's `lead` indices, its column if `indexed`, and its values."""
+        at = 0
+        for run in range(runs):
+            if indptr[run] == indptr[run + 1]:
+                continue
+            length = 0
+            for axis in range(lead):
+                length = put_integer(prefix, length, U64(leading[axis * runs + run] + 1), quads) + 1
+                prefix[length - 1] = SPACE
+            start = load_word(prefix, 0)
+            for p in range(indptr[run], indptr[run + 1]):
+                store_word(text, at, start)
+                for n in range(8, length, 8):
+                    store_word(text, at + n, load_word(prefix, n))
+                at += length
+                if indexed:
+                    at = put_integer(text, at, U64(columns[p] + 1), quads) + 1
+                    text[at - 1] = SPACE
+                for field in range(fields):
+                    value = U64(bits[p * fields + field])
+                    if kind > UNSIGNED:
+                        at = put_float(text, at, value, kind, powers, quads) + 1
+                    else:
+                        negative = kind == SIGNED and np.int64(value) < 0
+                        text[at] = MINUS
+                        at = (
+                            put_integer(
+                                text, at + negative, U64(0) - value if negative else value, quads
+                            )
+                            + 1
                         )
-                        + 1
-                    )
-                text[at - 1] = SPACE
-            text[at - 1] = NEWLINE
-    size[0] = at
+                    text[at - 1] = SPACE
+                text[at - 1] = NEWLINE
+        size[0] = at
+
+    return print_lines

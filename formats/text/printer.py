@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
-from spcli.formats.text.print_kernels import SLACK, print_lines, quad_table
+from spcli.formats.text.print_kernels import SLACK, line_printer, quad_table
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import coordinates, unravel
@@ -71,8 +71,8 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
         leading = len(piece.leading), np.array(piece.leading, np.int64)
         last = (0, NO_COLUMNS) if piece.columns is None else (1, piece.columns)
         out = text, np.zeros(index_width + SLACK, np.uint8), size
-        arguments = piece.indptr, *leading, *last, fields, kind, bits, *tables, *out
-        cpu.launch(print_lines, runs, *arguments, step=runs)
+        arguments = piece.indptr, *leading, *last, bits, *tables, *out
+        cpu.launch(line_printer(fields, kind), runs, *arguments, step=runs)
         return text, int(size[0])
 
     for offset, block in stream.placed():

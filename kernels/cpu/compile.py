@@ -134,7 +134,7 @@ def _jit(function: Any) -> Any:
 
 
 def _without_aliasing(assembly: str, name: str) -> str:
-    """Tell LLVM that the arrays, which follow the counter, do not overlap where they are written."""
+    """Tell LLVM that the arrays after the counter do not overlap where they are written."""
     start = re.search(rf"^define .*{re.escape(name)}\"?\(ptr", assembly, re.MULTILINE)
     assert start is not None
     parameters, newline, rest = assembly[start.end() :].partition("\n")

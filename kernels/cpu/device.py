@@ -157,9 +157,6 @@ class Cpu(Device):
         list(self.map(fill, range(0, size, share)))
         return out
 
-    def scratch(self, size: int, dtype: Any) -> PerThread:
-        return PerThread(size, dtype)
-
     def upload(self, array: Array) -> Array:
         return array
 

@@ -74,7 +74,7 @@ class Elementwise(MaskedOp):
         return self.mask is None and all(x.cells < cells for x in self.operands)
 
     def outer_gradient(self, g: Tensor, wrt: int, factor: Tensor) -> Tensor:
-        """Of operand `wrt` times `factor`, on that operand's pattern, without forming the result."""
+        """Of operand `wrt` times `factor`, on its own pattern, without forming the result."""
         from spcli.kernels.primitives.adjoint import factor_gradient
         from spcli.kernels.primitives.contract import Term
 
@@ -178,8 +178,11 @@ class Mul(Elementwise):
         return super().gradient(g, wrt)
 
     def partial(self, g: Tensor, wrt: int) -> Tensor:
+        factor = self.aligned()[1 - wrt]
+        if self.mask is None and factor.shape == self.shape() and not isinstance(factor, Dense):
+            return Mul(g, factor.with_values(factor.values.conj())).forward()
         pattern = self.support(g, wrt)
-        weight, other = sample(g, pattern), sample(self.aligned()[1 - wrt], pattern)
+        weight, other = sample(g, pattern), sample(factor, pattern)
         terms = weight.only_stored(other.only_stored(weight.values * other.values.conj()))
         return pattern.with_values(filled(pattern, terms))
 

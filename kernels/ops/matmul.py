@@ -6,16 +6,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from spcli.kernels.dtypes import INT64, astype, magnitude, promote
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.layout import every_cell, to_coo
 from spcli.kernels.ops.base import MaskedOp, Op, RowPlan, broadcast_shapes, check_real, option
 from spcli.kernels.primitives.adjoint import factor_gradient, summed_over
 from spcli.kernels.primitives.contract import Term, contract
-from spcli.kernels.primitives.fold import as_matrix, fold
+from spcli.kernels.primitives.fold import Fold, as_matrix, fold, from_matrix
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
 from spcli.kernels.primitives.spgemm import measure
-from spcli.kernels.tensor import Coo, Dense, Shape, Tensor
+from spcli.kernels.tensor import INDEX_LIMIT, Coo, Csr, Dense, Shape, Tensor
 
 TOP_K_BLOCK = 1 << 22  # scalar products or dense cells that --top-k holds at once, at least
 ENTRY_BYTES = 16
@@ -90,7 +91,7 @@ class Matmul(MaskedOp):
         return to_coo(contract(summed_over(x, only_x), summed_over(y, only_y), [label], (size,)))
 
     def cuts_along(self, label: Hashable, budget: int) -> list[int]:
-        """Indices of an axis of A, from 0 to the last, between which C has about `budget` entries."""
+        """Indices along an axis of A, between which C has about `budget` entries."""
         size, cells = self.terms()[0].sizes.get(label, 1), math.prod(self.shape())
         if any(isinstance(x, Dense) for x in self.operands):
             # Every row of a dense product keeps entries, so there cannot be too many rows.
@@ -118,7 +119,15 @@ class Matmul(MaskedOp):
         from spcli.kernels.primitives.take import take
 
         whole = self.untransposed().replace(top_k=None)
-        (a, b), terms = whole.operands, whole.terms()
+        (a, b), terms, dtype = whole.operands, whole.terms(), promote(self.operands)
+        # An overflow would show only in the whole product.
+        is_safe = dtype != INT64 or magnitude(a) * magnitude(b) * a.shape[-1] < INDEX_LIMIT
+        if a.xp is np and is_safe and self.top_k and (folded := whole.folded()):
+            from spcli.kernels.cpu.top_k import top_k_product
+
+            x, y, rows, columns = folded
+            best = top_k_product(astype(x, dtype), astype(y, dtype), self.top_k)
+            return from_matrix(best, rows, columns)
         axis = max(range(-2, -a.ndim - 1, -1), key=a.shape.__getitem__)  # i, or a longer batch axis
         label, blocks = terms[0].labels[axis], []
         # A block re-reads the operands, so it must be larger than they are to repay that.
@@ -144,16 +153,20 @@ class Matmul(MaskedOp):
         offsets = [0, None, *[0 if has_rows else None] * (mask is not None)]
         return RowPlan(op, offsets, (1, 0) if self.transpose_a else None)
 
-    def counted_rows(self, budget: int) -> tuple[list[int], int] | None:
-        """Rows between which C has about `budget` entries, and its total; if cheap to count."""
+    def folded(self) -> tuple[Csr, Csr, Fold, Fold] | None:
+        """For two sparse matrices, untransposed: both in CSR, and the folds of C's two axes."""
         a, b = self.operands
         if isinstance(a, Dense) or isinstance(b, Dense) or (a.ndim, b.ndim) != (2, 2):
             return None
-        if self.mask is not None or self.top_k or self.transpose_a or self.transpose_b:
-            return None
         (rows,), (columns,) = fold((a, (0,))), fold((b, (1,)))
         a_inner, b_inner = fold((a, (1,)), (b, (0,)))
-        x, y = as_matrix(rows, a_inner), as_matrix(b_inner, columns)
+        return as_matrix(rows, a_inner), as_matrix(b_inner, columns), rows, columns
+
+    def counted_rows(self, budget: int) -> tuple[list[int], int] | None:
+        """Rows between which C has about `budget` entries, and its total; if cheap to count."""
+        if self.mask is not None or self.top_k or not (folded := self.untransposed().folded()):
+            return None
+        a, (x, y, rows, _) = self.operands[0], folded
         indptr = running_total(a.device.count_products(x, y, measure(x, y)[0]))
         (cuts,) = rows.coordinates(
             a.device.upload(np.array(balanced_cuts(indptr, budget)[1:-1], int))

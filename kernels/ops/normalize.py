@@ -35,13 +35,13 @@ class Normalize(Op):
         return a.shape
 
     def measured(self) -> tuple[Array, Array, Any, Slices]:
-        """The values and each one's norm, both times a power of two that keeps them in range."""
+        """The values and each slice's norm, both times a power of two that keeps them in range."""
         (a,) = self.operands
         xp, slices = a.xp, slices_along(a, (self.axis % a.ndim,))
-        x = a.values.astype(widest(inexact(a.dtype)), copy=False)
+        x, wide, (low, high) = a.values, widest(inexact(a.dtype)), SAFE_TO_SQUARE
+        sizes = a.device.map_values(lambda part: abs(part.astype(wide, copy=False)), x)
         boost: Any = 1.0
-        sizes, (low, high) = abs(x), SAFE_TO_SQUARE
-        if bool(((sizes > high) | (sizes < low) & (sizes > 0)).any()):
+        if a.dtype == wide and bool(((sizes > high) | (sizes < low) & (sizes > 0)).any()):
             peaks = slices.max(sizes)
             boost = slices.spread(
                 xp.where(peaks > high, 1 / BOOST, xp.where(peaks < low, BOOST, 1.0))
@@ -51,18 +51,19 @@ class Normalize(Op):
             norms = xp.sqrt(slices.sum(sizes * sizes))
         else:
             norms = slices.sum(sizes) if self.norm == "l1" else slices.max(sizes)
-        return x, slices.spread(norms), boost, slices
+        return x, norms, boost, slices
 
     def forward(self) -> Tensor:
         (a,), scale = self.operands, float(self.scale)
         if not a.nnz:
             return astype(a, inexact(a.dtype))
 
-        def scaled(x: Array, norms: Array) -> Array:
-            y: Array = x / a.xp.where(norms == 0, 1.0, norms) * scale
+        def scaled(x: Array, divisors: Array) -> Array:
+            y: Array = x / divisors * scale
             return y.astype(inexact(a.dtype), copy=False)
 
-        return a.with_values(a.device.map_values(scaled, *self.measured()[:2]))
+        x, norms, _, slices = self.measured()
+        return a.with_values(slices.apply(scaled, x, a.xp.where(norms == 0, 1.0, norms)))
 
     def row_plan(self) -> RowPlan | None:
         return self.row_by_row() if self.axis % self.operands[0].ndim else None
@@ -70,7 +71,7 @@ class Normalize(Op):
     def gradient(self, g: Tensor, wrt: int) -> Tensor:
         """scale / n * (g - Re(sum(conj(g) x)) / n * dn/dx). Ties for the max share it equally."""
         (a,), (x, norms, boost, slices) = self.operands, self.measured()
-        weights = restrict(g, a).values
+        x, norms, weights = x.astype(widest(x.dtype)), slices.spread(norms), restrict(g, a).values
         units = x / norms
         slopes = units if self.norm == "l2" else direction(a.xp, x)
         if self.norm == "max":
@@ -82,6 +83,7 @@ class Normalize(Op):
 
     def kinks(self, wrt: int) -> Array:
         x, norms, _, slices = self.measured()
+        norms = slices.spread(norms)
         kinks: Array = (x == 0) & ((norms == 0) | (self.norm == "l1"))
         if self.norm == "max":
             near_peak = abs(x) >= NEAR_TIE * norms

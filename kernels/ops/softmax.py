@@ -1,5 +1,7 @@
 """y = exp(x) / sum(exp(x)), over the stored entries of each slice."""
 
+from operator import truediv
+
 from spcli.kernels.dtypes import astype, inexact
 from spcli.kernels.kernel import Array
 from spcli.kernels.ops.base import Op, RowPlan, check_real, checked_axis, option
@@ -27,9 +29,8 @@ class Softmax(Op):
         (a,) = self.operands
         slices = slices_along(a, (self.axis % a.ndim,))
         x = a.values.astype(inexact(a.dtype), copy=False)
-        powers = a.xp.exp(x - slices.spread(slices.max(x).astype(x.dtype)))
-        powers /= slices.spread(slices.sum(powers).astype(x.dtype))
-        return powers, slices
+        powers = slices.apply(lambda x, peak: a.xp.exp(x - peak), x, slices.max(x).astype(x.dtype))
+        return slices.apply(truediv, powers, slices.sum(powers).astype(x.dtype)), slices
 
     def forward(self) -> Tensor:
         (a,) = self.operands

@@ -48,7 +48,7 @@ def split(
 
 @kernel
 def count_slice(
-    begin: int, end: int, step: int, rows: int, union: int,
+    begin: int, end: int, step: int, rows: int, is_union: int,
     a_indptr: Array, a_columns: Array, b_indptr: Array, b_columns: Array, counts: Array,
 ) -> None:  # fmt: skip
     first_row, i, j = split(begin, rows, a_indptr, a_columns, b_indptr, b_columns)
@@ -66,7 +66,7 @@ def count_slice(
             j += b_column <= a_column
         i = a_end
         j = b_end
-    counts[begin // step] = entries - common if union > 0 else common
+    counts[begin // step] = entries - common if is_union > 0 else common
 
 
 @cache

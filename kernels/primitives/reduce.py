@@ -1,6 +1,10 @@
 """Reductions along axes, over the stored entries."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
 
 from spcli.kernels.dtypes import arithmetic, widest
 from spcli.kernels.kernel import Array, Kernel
@@ -10,7 +14,9 @@ from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.scalars import larger, plus
 from spcli.kernels.primitives.segments import reduce_segments
-from spcli.kernels.tensor import Axes, Coo, Dense, Sparse, Tensor, index_dtype
+from spcli.kernels.tensor import Axes, Coo, Dense, Sparse, Tensor
+
+Formula = Callable[[Array, Array], Array]
 
 
 class DenseSlices:
@@ -37,6 +43,10 @@ class DenseSlices:
         """For each entry, the value of its slice."""
         return per_slice
 
+    def apply(self, function: Formula, values: Array, per_slice: Array) -> Array:
+        """function(values, spread(per_slice)), with no large temporary array."""
+        return function(values, per_slice)
+
     def tensor(self, per_slice: Array) -> Tensor:
         """The tensor over the other axes, with an entry for each slice that has any."""
         return Dense(per_slice.reshape(self.shape))
@@ -46,31 +56,36 @@ class SparseSlices:
     """As DenseSlices."""
 
     def __init__(self, tensor: Sparse, axes: Axes) -> None:
-        self.xp = xp = tensor.xp
+        self.xp, self.device = tensor.xp, tensor.device
         (self.kept,) = fold((tensor, tuple(n for n in range(tensor.ndim) if n not in axes)))
-        self._numbers: Array | None = None
-        self.order: Array | None = None
-        if (indptr := self.kept.pointers) is not None:
-            self.indptr = indptr
-        elif not self.kept.axes:
-            self.indptr = xp.asarray([0, tensor.nnz])
-        elif self.kept.is_leading:
-            self.indptr = compress_rows(self.numbers, self.kept.extent)
-        else:
-            entries = xp.arange(tensor.nnz, dtype=index_dtype(tensor.nnz))
-            grouped = tensor.device.group(self.numbers, self.kept.extent, entries, entries)
-            self.indptr, self.order, _ = grouped
 
-    @property
+    @cached_property
     def numbers(self) -> Array:
-        if self._numbers is None:
-            self._numbers = self.kept.numbers()
-        return self._numbers
+        return self.kept.numbers()
+
+    @cached_property
+    def indptr(self) -> Array:
+        """Of the slices, if their entries are side by side. Otherwise a reduction sets it."""
+        if (indptr := self.kept.pointers) is not None:
+            return indptr
+        if not self.kept.axes:
+            return self.device.upload(np.array([0, self.kept.tensor.nnz]))
+        return compress_rows(self.numbers, self.kept.extent)
 
     def _reduce(self, combine: Kernel, values: Array) -> Array:
         values = values.ravel()  # the real part of a complex array is not contiguous
-        grouped = values if self.order is None else gather(values, self.order)
-        return reduce_segments(combine, self.indptr, grouped)
+        if not self.kept.is_leading:
+            nothing = self.device.zeros(values.size, np.uint8)
+            self.indptr, _, values = self.device.group(
+                self.numbers, self.kept.extent, nothing, values
+            )
+        return reduce_segments(combine, self.indptr, values)
+
+    def apply(self, function: Formula, values: Array, per_slice: Array) -> Array:
+        def part(own: Array, numbers: Array) -> Array:
+            return function(own, self.xp.take(per_slice, numbers))
+
+        return self.device.map_values(part, values, self.numbers)
 
     def sum(self, values: Array) -> Array:
         return self._reduce(plus, values)

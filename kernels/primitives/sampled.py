@@ -1,21 +1,17 @@
 """Products computed only at chosen positions. Each function returns one value per position."""
 
-from functools import cache
-
 import numpy as np
 
 from spcli.kernels.device import device_of
-from spcli.kernels.kernel import Array, Kernel, Scalar, kernel, reassociating_kernel
+from spcli.kernels.kernel import Array, Scalar, kernel, reassociating_kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_rows, row_lengths
-from spcli.kernels.primitives.search import lower_bound, row_at
+from spcli.kernels.primitives.search import lower_bound
 from spcli.kernels.primitives.segments import segment_sums, strand_sums
-from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.primitives.spmm import sparse_dot, stranded_dots
 from spcli.kernels.primitives.strands import MOST_STRANDS, locate_strand, split_sums
-from spcli.kernels.tensor import Csr, index_dtype
+from spcli.kernels.tensor import Csr
 
-SEARCH_COST = 16  # a binary search, in look-ups of a table
 LANES = 8  # so many threads of a GPU use all of a 32-byte read, even of float32
 
 
@@ -94,56 +90,6 @@ def mixed_dots(a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
 
 
 @kernel
-def add_to_marked(p: int, q: int, s: int, a: Array, b: Array, out: Array) -> None:
-    out[s] += a[p] * b[q]
-
-
-@kernel
-def add_to_leading(p: int, q: int, s: int, a: Array, b: Array, out: Array) -> None:
-    out[p] += a[s] * b[q]
-
-
-@cache
-def _triangles(meet: Kernel, has_table: bool) -> Kernel:
-    @kernel
-    def triangles_slice(
-        begin: int, end: int, rows: int, work: Array,
-        lead_indptr: Array, lead_columns: Array, mark_indptr: Array, mark_columns: Array,
-        b_indptr: Array, b_columns: Array, a: Array, b: Array, out: Array, table: Array,
-    ) -> None:  # fmt: skip
-        """Call `meet` for all entries p = (i, k) of Lead, q = (k, j) of B and s = (i, j) of Mark.
-
-        table[j] - 1 is the latest entry of Mark in column j. A thread's rows ascend, so entries
-        of earlier rows need no clearing.
-        """
-        for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
-            first = mark_indptr[row]
-            last = mark_indptr[row + 1]
-            if has_table:
-                for s in range(first, last):
-                    table[mark_columns[s]] = s + 1
-            for p in range(lead_indptr[row], lead_indptr[row + 1]):
-                b_first = b_indptr[lead_columns[p]]
-                b_last = b_indptr[lead_columns[p] + 1]
-                if has_table and b_last - b_first <= SEARCH_COST * (last - first):
-                    for q in range(b_first, b_last):
-                        if table[b_columns[q]] > first:
-                            meet(p, q, table[b_columns[q]] - 1, a, b, out)
-                elif b_last - b_first > last - first:
-                    for s in range(first, last):
-                        q = lower_bound(b_columns, b_first, b_last, mark_columns[s])
-                        if q < b_last and b_columns[q] == mark_columns[s]:
-                            meet(p, q, s, a, b, out)
-                else:
-                    for q in range(b_first, b_last):
-                        s = lower_bound(mark_columns, first, last, b_columns[q])
-                        if s < last and mark_columns[s] == b_columns[q]:
-                            meet(p, q, s, a, b, out)
-
-    return triangles_slice
-
-
-@kernel
 def matched_dot(
     p: int, last: int, stride: int, columns: Array, values: Array,
     q: int, other_last: int, other_columns: Array, other_values: Array, total: Scalar,
@@ -192,19 +138,9 @@ def _masked_by_strands(a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
 
 
 def masked_product(a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
-    """A @ B or A @ B.T at the mask's entries. The CPU transposes nothing:
-
-    For A @ B, each entry of A leads to a row of B, which is matched against the mask's row. For
-    A @ B.T, each entry of the mask does, and is matched against A's row. Both sum in one order.
-    """
-    device = a.device
-    if device.strand_length:
+    """A @ B or A @ B.T at the mask's entries."""
+    if a.device.strand_length:
         return _masked_by_strands(a, b, mask, transpose_b)
-    lead, mark, meet = (mask, a, add_to_leading) if transpose_b else (a, mask, add_to_marked)
-    work, _ = measure(lead, b)
-    table = device.scratch(b.width, index_dtype(mark.nnz))
-    out = device.zeros(mask.nnz, a.dtype)
-    patterns = lead.indptr, lead.columns, mark.indptr, mark.columns, b.indptr, b.columns
-    arrays = work, *patterns, a.values, b.values, out, work if table is None else table
-    device.launch(_triangles(meet, table is not None), int(work[-1]) + a.rows, a.rows, *arrays)
-    return out
+    from spcli.kernels.cpu.masked import masked_by_rows
+
+    return masked_by_rows(a, b, mask, transpose_b)

@@ -89,9 +89,8 @@ def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
         pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
         owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
         cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
-        return reduce_segments(
-            combine, running_total(pieces), reduce_segments(combine, cuts, values)
-        )
+        totals = reduce_segments(combine, cuts, values)
+        return reduce_segments(combine, running_total(pieces), totals)
     out = device.empty(count, widest(values.dtype))
     device.launch(kernels.of_slice, count + values.size, count, indptr, values, out)
     return out

@@ -10,7 +10,7 @@ from spcli.kernels.primitives.coordinates import coordinates, is_ascending, take
 from spcli.kernels.primitives.fold import fold
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
-from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor
+from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
 
 def _listed(tensor: Tensor, wanted: range | Array) -> Array:
@@ -52,10 +52,11 @@ def _match_list(tensor: Sparse, axis: int, wanted: Array) -> tuple[Array, Array]
     numbers, counts = ours.numbers(), row_lengths(indptr)
     if wanted.size and int(counts.max()) > 1:
         entries, matches = expand_ranges(gather(indptr, numbers), gather(counts, numbers))
-    else:
-        entries = tensor.xp.flatnonzero(gather(counts.astype(np.bool_), numbers))
-        matches = gather(indptr, gather(numbers, entries))
-    return entries, gather(places, matches)
+        return entries, gather(places, matches)
+    place_of = device.empty(listed.extent, index_dtype(wanted.size))
+    place_of[listed.numbers()] = tensor.xp.arange(wanted.size)
+    entries = tensor.xp.flatnonzero(gather(counts.astype(np.bool_), numbers))
+    return entries, gather(place_of, gather(numbers, entries))
 
 
 def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:

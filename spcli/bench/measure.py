@@ -42,7 +42,7 @@ class Case(NamedTuple):
 
 
 def charge_page_faults() -> None:
-    """Have glibc give every engine fresh pages for large arrays on every run, as a new process gets them."""
+    """Have glibc give large arrays fresh pages on every run, as in a new process."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, FRESH_FROM)
 

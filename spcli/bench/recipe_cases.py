@@ -21,7 +21,7 @@ np.save(out, 0)"""
 TRIANGLES = f"""{MTX}g = read('g.mtx'); g.data[:] = 1
 low = sp.tril(g, -1, 'csr')
 np.save(out, (low @ low).multiply(low).sum())"""
-CELLS = f"""{MTX}{NPZ.replace("read = ", "")}x = read('raw.mtx.gz')[:, np.loadtxt('keep.txt', int)]
+CELLS = f"""{NPZ}{MTX}x = read('raw.mtx.gz')[:, np.loadtxt('keep.txt', int)]
 x = x.astype(float); x.data = np.log1p(x.data * (1e4 / x.sum(0))[x.indices])
 write(out, x)"""
 MERGE = f"""import glob\n{H5}{MTX}
@@ -38,13 +38,15 @@ s = np.concatenate([np.einsum('ij,ij->i', q[rows[p:p + 8192]], k[m.indices[p:p +
 s = np.exp(s - np.maximum.reduceat(s, m.indptr[:-1])[rows])
 m.data = s / np.add.reduceat(s, m.indptr[:-1])[rows]
 np.save(out, m @ v)"""
-# The two of each pair below make different things, so only their success is compared.
-RANDOM = f"""{NPZ}write('theirs.npz', sp.random_array((2**21, 2**21), density=ENTRIES / 2**42, format='csr', rng=0))
+# These give no tensor that could be compared, so only their success is.
+RANDOM = f"""{NPZ}r = sp.random_array((2**21, 2**21), density=ENTRIES / 2**42, format='csr', rng=0)
+write('theirs.npz', r)
 np.save(out, 0)"""
 SPY = f"""{MTX}from PIL import Image
 a = mmread('a.mtx'); side = a.shape[0]
-counts = np.bincount(a.row.astype(int) * 1024 // side * 1024 + a.col.astype(int) * 1024 // side, minlength=2**20)
-Image.fromarray((255 * np.log1p(counts) / np.log1p(counts.max())).astype('u1').reshape(1024, -1)).save('theirs.png')
+rows, columns = (x.astype(int) * 1024 // side for x in (a.row, a.col))
+logs = np.log1p(np.bincount(rows * 1024 + columns, minlength=2**20)).reshape(1024, -1)
+Image.fromarray((255 * logs / logs.max()).astype('u1')).save('theirs.png')
 np.save(out, 0)"""
 
 
@@ -90,6 +92,7 @@ def recipe_cases(entries: int, folder: str) -> Iterator[Case]:
     line = """spcli slice raw.mtx.gz :,@keep.txt | spcli normalize --axis 0 --norm l1 --scale 1e4 |
         spcli map log1p -o x.npz"""
     yield case("single-cell", line, "x.npz", scipy=CELLS)
+    yield case("single-cell --to npz", line.replace("|", "--to npz |", 1), "x.npz", scipy=CELLS)
 
     for number in range(SAMPLES):
         os.makedirs(os.path.join(folder, f"s{number:03}"), exist_ok=True)
@@ -102,7 +105,8 @@ def recipe_cases(entries: int, folder: str) -> Iterator[Case]:
     )
 
     shop.put("x.npz", sparse((entries // 50, entries // 50), entries))
-    line = "spcli normalize x.npz -o n.npz\nspcli matmul n.npz n.npz --transpose-b --top-k 20 -o knn.npz"
+    line = """spcli normalize x.npz -o n.npz
+        spcli matmul n.npz n.npz --transpose-b --top-k 20 -o knn.npz"""
     peer = {"sparse_dot_topn": NEIGHBOURS.replace("THREADS", str(cpu.threads))}
     yield case(
         "nearest neighbours", line, "knn.npz", **peer if find_spec("sparse_dot_topn") else {}

@@ -74,7 +74,8 @@ def tables(report: dict[str, Any]) -> str:
             shown = [
                 key for key in lines[0] if any(line.get(key) not in ("", None) for line in lines)
             ]
-            title = f"{device['device']}: {device['name']}, copying {device['copy_bytes_per_second'] / 1e9:.0f} GB/s"
+            copying = f"copying {device['copy_bytes_per_second'] / 1e9:.0f} GB/s"
+            title = f"{device['device']}: {device['name']}, {copying}"
             parts += (
                 table(shown, [[line.get(key, "") for key in shown] for line in lines], title),
                 "",
@@ -93,9 +94,8 @@ def tables(report: dict[str, Any]) -> str:
         headings = ["against the fastest peer", "device", ">cases", ">geometric mean", ">worst"]
         parts += table(headings, means), ""
     parts.append("Ratios are the peer's time over ours; in brackets, with its output unsorted.")
-    parts.append(
-        f"Compiling and loading kernels took {show_seconds(report['compile_seconds'])}, and is in no median."
-    )
+    compiling = show_seconds(report["compile_seconds"])
+    parts.append(f"Compiling and loading kernels took {compiling}, and is in no median.")
     wrong = (row for row in rows if not row["correct"])
     parts += ((f"MISMATCH: {x['case']}: {x['engine']} on {x['device']}", "bold red") for x in wrong)
     return render(*parts)

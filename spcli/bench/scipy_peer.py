@@ -1,4 +1,4 @@
-"""Each op as a SciPy user writes it, with sorted output. CuPy's sparse arrays take the same code."""
+"""Each op as a SciPy user writes it. CuPy's sparse arrays take the same code."""
 
 from collections.abc import Callable
 from typing import Any

@@ -62,10 +62,12 @@ def load_what_cannot_stream(job: Job, call: Call, found: Operands) -> Operands:
     """Load each operand that is needed whole, or refuse at once."""
     waiting = {word: own.stored for word, own in found.items() if isinstance(own, Found)}
     # With its shape still unknown, a file cannot be checked against others.
+    is_alone = call.name in ("convert", "transpose")
     unread = [
-        word for word, stored in waiting.items()
-        if stored.outline() is None or (stored.is_bounded and call.name not in ("convert", "transpose"))
-    ]  # fmt: skip
+        word
+        for word, stored in waiting.items()
+        if stored.outline() is None or (stored.is_bounded and not is_alone)
+    ]
     found = _loaded(job, found, unread, "such a file is read whole")
     words, plan = call.all_words(), call.bind(_outlined(found)).row_plan()
     if plan is None:

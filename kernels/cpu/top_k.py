@@ -1,0 +1,68 @@
+"""The k largest entries in each row of A @ B, on the CPU, straight from the accumulator.
+
+Rows are neither counted nor sorted, and the product is never stored.
+"""
+
+import numpy as np
+
+from spcli.kernels.cpu.device import PerThread, cpu
+from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
+from spcli.kernels.kernel import Array, kernel
+from spcli.kernels.primitives.coordinates import keep_entries
+from spcli.kernels.primitives.largest import ranks_below, sift_down
+from spcli.kernels.primitives.rows import require_entries, row_lengths, running_total
+from spcli.kernels.primitives.search import row_at
+from spcli.kernels.primitives.sort import sort_rows
+from spcli.kernels.primitives.spgemm import measure
+from spcli.kernels.tensor import Csr
+
+UNUSED = -1
+
+
+@kernel
+def choose_from_rows(
+    begin: int, end: int, rows: int, work: Array,
+    a_indptr: Array, a_columns: Array, a_values: Array,
+    b_indptr: Array, b_columns: Array, b_values: Array,
+    indptr: Array, columns: Array, values: Array, sums: Array, seen: Array, met: Array,
+) -> None:  # fmt: skip
+    """A row's place in `columns` is its heap. Between rows, `sums` and `seen` are all zero."""
+    last_entry = a_indptr[rows] - 1
+    for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
+        count = 0
+        for p in range(a_indptr[row], a_indptr[row + 1]):
+            prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
+            prefetch_row(b_indptr, b_values, a_columns[min(p + LOOKAHEAD, last_entry)])
+            k, factor = a_columns[p], a_values[p]
+            for q in range(b_indptr[k], b_indptr[k + 1]):
+                column = b_columns[q]
+                sums[column] += factor * b_values[q]
+                met[count] = column
+                count += 1 - seen[column]
+                seen[column] = 1
+        base = indptr[row]
+        size = min(indptr[row + 1] - base, count)
+        for n in range(size):
+            sift_down(sums, columns, base, size, size - 1 - n, met[n])
+        for n in range(size, count):
+            if ranks_below(sums, columns[base], met[n]):
+                sift_down(sums, columns, base, size, 0, met[n])
+        for p in range(base, base + size):
+            values[p] = sums[columns[p]]
+        for n in range(count):
+            sums[met[n]], seen[met[n]] = 0, 0
+
+
+def top_k_product(a: Csr, b: Csr, k: int) -> Csr:
+    work, _ = measure(a, b)
+    indptr = running_total(np.minimum(row_lengths(work), min(k, b.width)))
+    require_entries(b, 2 * (room := int(indptr[-1])))
+    c = Csr(
+        (a.rows, b.width), indptr, np.full(room, UNUSED, b.columns.dtype), np.empty(room, b.dtype)
+    )
+    scratch = (PerThread(b.width + 1, dtype) for dtype in (b.dtype, np.int8, b.columns.dtype))
+    arrays = work, *a.arrays, *b.arrays, *c.arrays, *scratch
+    cpu.launch(choose_from_rows, int(work[-1]) + a.rows, a.rows, *arrays)
+    kept = keep_entries(c, c.columns != UNUSED)
+    assert isinstance(kept, Csr)
+    return sort_rows(kept)
