@@ -14,17 +14,43 @@ _drafts: set[str] = set()
 
 
 class _Draft(io.FileIO):
+    failure: OSError | None = None  # kept, since h5py may swallow or disguise it
+
     def write(self, chunk: Any) -> int:
         """Blocks are reserved first. ext4 otherwise stalls the rename until it has placed them."""
         if _fallocate:
             span = self.tell(), memoryview(chunk).nbytes
             _fallocate(self.fileno(), KEEP_SIZE, *map(ctypes.c_int64, span))
-        return super().write(chunk)
+        try:
+            return super().write(chunk)
+        except OSError as error:
+            self.failure = self.failure or error
+            raise
+
+
+def _raise_failure(file: Any) -> None:
+    if file.raw.failure:
+        raise file.raw.failure
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A temporary folder that goes even if the process is told to stop."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="spcli-", ignore_cleanup_errors=True) as folder:
+        _drafts.add(folder)
+        yield folder
+    _drafts.discard(folder)
 
 
 def remove_drafts() -> None:
     """For a process that is told to stop."""
     for draft in list(_drafts):
+        if os.path.isdir(draft):
+            import shutil
+
+            shutil.rmtree(draft, ignore_errors=True)
         with contextlib.suppress(OSError):
             os.unlink(draft)
 
@@ -39,7 +65,10 @@ def draft_beside(target: str) -> Iterator[BinaryIO]:
     try:
         raw = _Draft(draft, "x+", opener=lambda path, flags: os.open(path, flags, mode))
         with io.BufferedRandom(raw) as file:
-            yield file
+            try:
+                yield file
+            finally:
+                _raise_failure(file)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(draft)
@@ -54,6 +83,7 @@ def replacing(target: str, durable: bool) -> Iterator[BinaryIO]:
     """
     with draft_beside(target) as file:
         yield file
+        _raise_failure(file)
         with contextlib.suppress(FileNotFoundError):
             old = os.stat(target)
             for owner in (-1, old.st_uid):  # only root may give a file away

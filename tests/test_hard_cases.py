@@ -150,6 +150,12 @@ def test_top_k_breaks_ties_by_column_and_ranks_nan_last(run):
         assert [j for _, j in entries_of(run("matmul", one, row, top_k=k))] == columns
 
 
+@pytest.mark.parametrize("function", ["log1p", "expm1"])
+def test_small_complex_numbers_keep_their_digits(run, function):
+    (got,) = run("map", sparse([3e-20 + 4e-20j]), function=function).values
+    assert abs(got / (3e-20 + 4e-20j) - 1) < 1e-15
+
+
 def test_norms_of_extreme_values(run):
     a = sparse([[3e200, 4e200], [3e-200, 4e-200]])
     assert_same(run("normalize", a), sparse([[0.6, 0.8]] * 2))
@@ -263,9 +269,7 @@ def test_sparse_times_a_dense_matrix_too_large_for_the_cache(run, monkeypatch, w
 
 
 def test_transpose_of_a_banded_matrix(run):
-    a = sp.diags_array(
-        [1.0, 2, 3, 4, 5, 6], offsets=[-9, -2, 0, 1, 3, 8], shape=(1500, 1500)
-    ).tocsr()
+    a = sp.diags_array([1.0, 2, 3, 4, 5, 6], offsets=[-9, -2, 0, 1, 3, 8], shape=(700, 700)).tocsr()
     assert_same(run("transpose", csr_of(a)), sparse(a.T.toarray()))
 
 

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from spcli.formats.spool import Spool
 from spcli.kernels.cpu import device as cpu_module
+from spcli.scale import disk, planning
 
 STREAMED = [
     "add x.npz y.h5",
@@ -59,6 +60,8 @@ STREAMED = [
 @pytest.fixture(autouse=True)
 def inputs(spcli, monkeypatch):
     monkeypatch.setattr(cpu_module, "SMALL_ARRAY", 0)
+    monkeypatch.setattr(disk, "SHORTEST_RUN", 1000)
+    monkeypatch.setattr(disk, "MERGED_PER_RUN", 1)
     rng = np.random.default_rng(0)
     x, y = (sp.random_array((400, 400), density=0.05, rng=rng).tocsr() for _ in "xy")
     for name, matrix in {
@@ -135,6 +138,18 @@ def test_streaming_through_pipes(shell, to):
         spcli transpose --max-memory 90K | spcli diff - x.npz --strict""")
 
 
+@pytest.mark.parametrize(
+    "line", ["add x.npz 1", "convert x.npz --layout dense", "add tall.npz row.npz"]
+)
+def test_operands_that_fit_and_a_result_that_does_not(spcli, monkeypatch, line):
+    monkeypatch.setattr(planning, "SPARE", 0)
+    spcli("slice x.npz :,:1 -o tall.npz")
+    spcli(f"{line} -o whole.npz")
+    spcli(f"{line} -o streamed.npz --max-memory 450K --report r.json")
+    assert blocks() > 1
+    assert_same_arrays("streamed.npz", "whole.npz")
+
+
 def test_hypersparse_text_is_sorted_on_disk(spcli):
     spcli("random --shape 1e12,1e12 --nnz 9000 -o huge.mtx")
     assert spcli("transpose huge.mtx --max-memory 90K").out == spcli("transpose huge.mtx").out
@@ -146,6 +161,7 @@ def test_hypersparse_text_is_sorted_on_disk(spcli):
         "reshape x.npz --shape -1",
         "normalize x.npz --axis 0",
         "matmul row.npz x.npz",
+        "matmul x.npz column.npy --top-k 3",
         "grad sum x.npz",
     ],
 )

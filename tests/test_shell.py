@@ -21,7 +21,7 @@ A, B = (scipy.io.mmread(SAMPLES / f"{name}.mtx", spmatrix=False).tocsr() for nam
 
 
 def equals(path, expected):
-    got = sp.load_npz(path) if path.endswith("npz") else scipy.io.mmread(path)
+    got = sp.load_npz(path) if path.endswith("npz") else scipy.io.mmread(path, spmatrix=False)
     return np.array_equal(got.toarray(), expected.toarray())
 
 

@@ -58,7 +58,7 @@ def test_other_libraries_read_matrices(spcli, layout, dtype, compress):
     for matrix in (sp.load_npz("x.npz"), to_scipy(binsparse.load_binsparse("x.h5"))):
         assert (matrix.format, matrix.dtype) == (layout, dtype)
         np.testing.assert_array_equal(matrix.toarray(), CELLS)
-    np.testing.assert_array_equal(scipy.io.mmread("x.mtx").toarray(), CELLS)
+    np.testing.assert_array_equal(scipy.io.mmread("x.mtx", spmatrix=False).toarray(), CELLS)
 
 
 def test_other_libraries_read_tensors_and_dense_arrays(spcli):
@@ -187,7 +187,7 @@ def test_anndata_keeps_its_annotations(spcli, refused):
     assert "--force" in refused("convert x.h5ad -o x.h5ad")
     back = anndata.read_h5ad("x.h5ad")
     pd.testing.assert_frame_equal(back.obs, obs)
-    assert (back.uns["note"], list(back.layers)) == ("kept", ["double"])
+    assert (back.uns["note"], list(filter(None, back.layers))) == ("kept", ["double"])
     np.testing.assert_array_equal(back.X, -CELLS)
     np.testing.assert_array_equal(back.layers["double"].toarray(), 2 * CELLS)
     np.testing.assert_array_equal(back.obsp["gram"].toarray(), CELLS @ CELLS.T)

@@ -37,6 +37,24 @@ def _asinh_slope(xp: Any, x: Array) -> Any:
     return 1 / abs(1 + 1j * x)
 
 
+def _log1p(xp: Any, x: Array) -> Any:
+    """NumPy and CuPy take log(1 + x) of a complex number, which loses a small one."""
+    if x.dtype.kind != "c":
+        return xp.log1p(x)
+    a, b = x.real, x.imag
+    small = 0.5 * xp.log1p(a * (2 + a) + b * b) + 1j * xp.arctan(b / (1 + a))
+    return xp.where(abs(x) < 0.5, small, xp.log1p(x))
+
+
+def _expm1(xp: Any, x: Array) -> Any:
+    """Likewise for CuPy's exp(x) - 1."""
+    if x.dtype.kind != "c":
+        return xp.expm1(x)
+    a, b = x.real, x.imag
+    small = xp.expm1(a) * xp.cos(b) - 2 * xp.square(xp.sin(b / 2)) + 1j * xp.exp(a) * xp.sin(b)
+    return xp.where(abs(x) < 0.5, small, xp.expm1(x))
+
+
 def _power(xp: Any, x: Array, exponent: float) -> Any:
     if is_integral(x.dtype) and exponent > INT64_BITS:  # only -1, 0 and 1 can survive this
         exponent = INT64_BITS + exponent % 2
@@ -63,8 +81,8 @@ FUNCTIONS = {
     "sign": Function(direction, None, "small", kinks=(0,)),
     "sqrt": Function(lambda xp, x: xp.sqrt(x), lambda xp, x: 0.5 / xp.sqrt(x)),
     "square": Function(lambda xp, x: x * x, lambda xp, x: 2 * x, "exact"),
-    "log1p": Function(lambda xp, x: xp.log1p(x), lambda xp, x: 1 / (1 + x)),
-    "expm1": Function(lambda xp, x: xp.expm1(x), lambda xp, x: xp.exp(x)),
+    "log1p": Function(_log1p, lambda xp, x: 1 / (1 + x)),
+    "expm1": Function(_expm1, lambda xp, x: xp.exp(x)),
     "sin": Function(lambda xp, x: xp.sin(x), lambda xp, x: xp.cos(x)),
     "tan": Function(lambda xp, x: xp.tan(x), lambda xp, x: 1 / xp.square(xp.cos(x))),
     "asin": Function(lambda xp, x: xp.arcsin(x), lambda xp, x: 1 / xp.sqrt((1 - x) * (1 + x))),

@@ -143,6 +143,8 @@ class Matmul(MaskedOp):
 
     def row_plan(self) -> RowPlan | None:
         a, b = self.operands
+        if self.top_k and len(self.shape()) == 1:  # its one row is the axis that would be cut
+            return None
         if a.ndim < max(2, b.ndim) or (a.ndim > 2 and a.shape[0] != self.shape()[0]):
             return None
         if a.ndim > 2:

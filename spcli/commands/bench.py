@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from typing import Any
@@ -11,6 +10,7 @@ import click
 
 from spcli.arguments import JSON, QUIET, THREADS, flag, option
 from spcli.calls import Call, ForAnyOp
+from spcli.formats.atomic import scratch_folder
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
 from spcli.progress import progress
@@ -43,7 +43,7 @@ def _suite(name: str, field: Any) -> Iterator[Any]:
 
     if name in ("quick", "large"):
         yield from getattr(suites, name)(field)
-    with tempfile.TemporaryDirectory(prefix="spcli-bench-") as folder:
+    with scratch_folder() as folder:
         for entries in {"quick": [10**5], "formats": [10**6, 10**7]}.get(name, []):
             yield from file_cases.file_cases(entries, folder)
         if name == "commands":

@@ -15,14 +15,14 @@ PRODUCT_SHARE = 0.6  # of the memory left; the rest is for row pointers, casts a
 
 
 def _in_memory(job: Job, op: Op) -> TooLarge | None:
-    """Run the op whole, unless it is a product that should go to the writer in blocks."""
-    left = job.budget - sum({id(x): x.nbytes for x in op.tensors()}.values())
-    can_stream = job.name == "matmul" and not job.is_preview
-    cpu.limit_memory(int(left * PRODUCT_SHARE) if can_stream else left)
+    """Run the op whole, unless its result should go to the writer in blocks."""
+    left = max(0, job.budget - sum({id(x): x.nbytes for x in op.tensors()}.values()))
+    is_product = job.name == "matmul" and not job.is_preview
+    cpu.limit_memory(int(left * PRODUCT_SHARE) if is_product else left)
     try:
         job.run(job.uploaded(op).forward, like=job.operands)
     except TooLarge as refusal:
-        if not can_stream or op.row_plan() is None:
+        if job.is_preview or op.row_plan() is None:
             raise
         return refusal.with_traceback(None)
     return None
@@ -44,7 +44,7 @@ def _run(call: Call, options: dict[str, Any]) -> None:
             return
     from spcli.scale.planning import run_in_blocks
 
-    run_in_blocks(job, call, found, too_large.size if too_large else 0)
+    run_in_blocks(job, call, found, too_large)
 
 
 def command(name: str) -> Command:

@@ -1,18 +1,21 @@
 """The same blocks on a Dask cluster. Dask does the scheduling, the transfers and the retries."""
 
+import contextlib
 import copy
 import itertools
 import logging
 import os
-import tempfile
+import signal
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from multiprocessing import resource_tracker
 from typing import Any
 
 import numpy as np
 
+from spcli.formats.atomic import scratch_folder
 from spcli.formats.reading import open_path
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
@@ -21,7 +24,7 @@ from spcli.kernels.layout import empty_like
 from spcli.kernels.tensor import Shape, Tensor
 from spcli.operands import Found
 from spcli.scale.rows import FileRows, Marks, MemoryRows, Rows
-from spcli.scale.work import Parts, Result, Span, Step, Work
+from spcli.scale.work import Parts, Result, Span, Step, ThisProcess, Work
 
 CONNECT_SECONDS = 4
 WORKER_SECONDS = 30
@@ -75,7 +78,7 @@ def _on_worker(step: Step[Any], work: Work, span: Span, given: Parts) -> Any:
             return Refusal(str(refusal))
 
 
-class Cluster:
+class Cluster(ThisProcess):
     def __init__(self, address: str) -> None:
         try:
             import dask
@@ -87,17 +90,11 @@ class Cluster:
         )
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", module="distributed")
-        self.local: Any = None
         self.sent: dict[int, tuple[Any, list[int]]] = {}
-        if address == "local":
-            self.folder = tempfile.TemporaryDirectory()
-            self.local = distributed.LocalCluster(
-                host="127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=cpu.threads,
-                threads_per_worker=1, local_directory=self.folder.name,
-                silence_logs=logging.CRITICAL, scheduler_kwargs={"dashboard": False},
-            )  # fmt: skip
+        self.owned = contextlib.ExitStack()
+        local = self._start_local(dask, distributed) if address == "local" else None
         try:
-            self.client = distributed.Client(self.local or address, timeout=CONNECT_SECONDS)
+            self.client = distributed.Client(local or address, timeout=CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise Refusal(f"cannot reach the scheduler at {address}: {error}") from error
         try:
@@ -105,6 +102,21 @@ class Cluster:
         except TimeoutError as error:
             raise Refusal(f"the scheduler at {address} has no workers") from error
         self.workers = sum(self.client.nthreads().values())
+
+    def _start_local(self, dask: Any, distributed: Any) -> Any:
+        """Its processes end quietly with this one: Ctrl-C is for the client alone."""
+        folder = self.owned.enter_context(scratch_folder())
+        self.owned.enter_context(dask.config.set({"temporary-directory": folder}))
+        os.environ["PYTHONWARNINGS"] = "ignore"
+        resource_tracker.ensure_running()  # first, since starting it unblocks signals
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        self.owned.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        local = distributed.LocalCluster(
+            host="127.0.0.1", dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            n_workers=cpu.threads, threads_per_worker=1, silence_logs=logging.CRITICAL,
+        )  # fmt: skip
+        return self.owned.enter_context(local)
 
     def _remote(self, rows: Rows, whole: list[Tensor]) -> Rows | None:
         """How workers get these rows themselves; None if they must be sent."""
@@ -151,8 +163,9 @@ class Cluster:
             pending.extend(itertools.islice(futures, 1))
             yield result.moved(_aligned) if isinstance(result, Tensor) else result  # type: ignore[misc]
 
+    def results(self, work: Work, spans: Iterable[Span]) -> Iterator[Tensor]:
+        return self.map(work, Work.compute, spans)
+
     def close(self) -> None:
         self.client.close()
-        if self.local:
-            self.local.close()
-            self.folder.cleanup()
+        self.owned.close()

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,30 @@ from spcli.kernels.tensor import Coo, Csr, Dense, DType, Shape, Tensor, index_dt
 from spcli.scale.rows import Marks, Rows, cuts_between
 
 SAMPLES_PER_RUN = 1 << 12  # rows noted from each sorted run, by which the runs are cut
+# Every sorted block reads from every run, so neither may be tiny, whatever the budget.
+SHORTEST_RUN = 1 << 18  # entries
+MERGED_PER_RUN = 1 << 11  # entries that a block takes from each run, at least
+ROOM_PER_RUN_ENTRY = 96  # bytes, with the batch before it and the sort's own arrays
+
+
+def run_entries(budget: int) -> int:
+    return max(SHORTEST_RUN, budget // ROOM_PER_RUN_ENTRY)
+
+
+def _joined(batches: Iterable[Entries]) -> Iterator[Entries]:
+    """With short batches put together."""
+    held: list[tuple[Array, ...]] = []
+    count = 0
+    for batch in chain(batches, [None]):
+        if batch:
+            held.append((*batch[0], batch[1]))
+            count += batch[1].size
+        if held and (batch is None or count >= SHORTEST_RUN):
+            *coords, values = (
+                held[0] if len(held) == 1 else map(np.concatenate, zip(*held, strict=True))
+            )
+            held, count = [], 0
+            yield tuple(coords), values
 
 
 class Saved(NamedTuple):
@@ -138,7 +162,7 @@ def sort_on_disk(
     """
     shelf, shape, largest = Shelf(), outline.shape, np.zeros(outline.ndim, np.int64)
     runs = [_sorted_run(shelf, shape, outline.coords, outline.values)]
-    for coords, values in batches:
+    for coords, values in _joined(batches):
         runs.append(_sorted_run(shelf, shape, coords, values))
         if is_bounded and values.size:
             largest = np.maximum(largest, [indices.max() for indices in coords])
@@ -146,7 +170,9 @@ def sort_on_disk(
     marks = [Marks(run.samples, np.full(run.samples.size, run.stride)) for run in runs]
 
     def blocks() -> Iterator[Tensor]:
-        for first, last in pairwise(cuts_between(marks, shape[0], granule)):
+        for first, last in pairwise(
+            cuts_between(marks, shape[0], max(granule, len(runs) * MERGED_PER_RUN))
+        ):
             parts = (_entries_between(shelf, run, first, last) for run in runs)
             rows, *others, values = map(np.concatenate, zip(*parts, strict=True))
             yield canonical(Coo((last - first, *shape[1:]), (rows - first, *others), values))

@@ -6,13 +6,13 @@ from spcli.calls import Call
 from spcli.formats.reading import blamed
 from spcli.job import Job
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal, show_bytes
+from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import empty_like
 from spcli.kernels.ops.base import RowPlan
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.tensor import Axes, Tensor
 from spcli.operands import Found, Operand
-from spcli.scale.disk import sort_on_disk
+from spcli.scale.disk import run_entries, sort_on_disk
 from spcli.scale.results import check_room, deliver_blocks
 from spcli.scale.rows import FileRows, MemoryRows, Rows
 from spcli.scale.work import ThisProcess, Work
@@ -78,9 +78,7 @@ def load_what_cannot_stream(job: Job, call: Call, found: Operands) -> Operands:
     return _loaded(job, found, whole, f"{call.name} uses it whole")
 
 
-def _rows_of(
-    own: Operand | Found, order: Axes | None, room: int, entries: int, granule: int
-) -> Rows:
+def _rows_of(own: Operand | Found, order: Axes | None, room: int, batch: int, granule: int) -> Rows:
     """With its axes in this order. It may take `room` bytes if it is loaded."""
     is_turned = order is not None and order != tuple(range(len(order)))
     if isinstance(own, Found) and FileRows.suits(own) and not is_turned:
@@ -94,7 +92,7 @@ def _rows_of(
     axes = order or range(outline.ndim)
     turned = empty_like(tuple(outline.shape[axis] for axis in axes), outline.dtype)
     batches = (
-        (tuple(coords[n] for n in axes), values) for coords, values in own.stored.batches(entries)
+        (tuple(coords[n] for n in axes), values) for coords, values in own.stored.batches(batch)
     )
     with blamed(own.name):
         return sort_on_disk(batches, turned, granule, own.stored.is_bounded)
@@ -108,12 +106,16 @@ def _block_entries(job: Job, found: Operands, plan: RowPlan) -> int:
     return max(1, min(left // ROOM_PER_ENTRY, max(LARGEST_BLOCK, 2 * whole)))
 
 
-def run_in_blocks(job: Job, call: Call, found: Operands, least_bytes: int) -> None:
-    """`least_bytes` is what the result is already known to take in memory."""
+def run_in_blocks(job: Job, call: Call, found: Operands, too_large: TooLarge | None) -> None:
+    """`too_large` is why the op did not run whole, if that was tried."""
     words, outlined = call.all_words(), _outlined(found)
     job.operands, op = [outlined[word] for word in words], call.bind(outlined)
     cpu.limit_memory(max(job.budget, SPARE))
-    check_room(job, least_bytes // 4)  # text can be that much smaller
+    if too_large:
+        try:
+            check_room(job, too_large.size // 4, "writing it in blocks")  # text can be that small
+        except Refusal as refusal:
+            raise Refusal(f"{too_large}; {refusal}") from None
     with job.watch.phase("compute"):
         if (plan := op.row_plan()) is None:
             raise Refusal(f"this {call.name} does not work row by row, so it cannot use a cluster")
@@ -123,7 +125,7 @@ def run_in_blocks(job: Job, call: Call, found: Operands, least_bytes: int) -> No
         from spcli.scale.cluster import Cluster
 
         with job.watch.phase("startup"):
-            runner = Cluster(job.scheduler)  # type: ignore[assignment]
+            runner = Cluster(job.scheduler)
 
     with closing(runner):
         entries = _block_entries(job, found, plan)
@@ -135,7 +137,10 @@ def run_in_blocks(job: Job, call: Call, found: Operands, least_bytes: int) -> No
         granule, room = entries // (GRANULES * len(keys)) + 1, job.budget // (4 * len(keys))
         with job.watch.phase("read"):
             rows = {
-                x: _rows_of(found[x[0]], x[1], room, entries, granule) for x in set(keys.values())
+                x: _rows_of(
+                    found[x[0]], x[1], room, run_entries(job.budget - _held(found)), granule
+                )
+                for x in set(keys.values())
             }
         sources = {place: rows[key] for place, key in keys.items()}
         job.operands = [

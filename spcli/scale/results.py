@@ -101,14 +101,10 @@ class Delivery:
 
     def results(self) -> Iterator[Tensor]:
         """With a progress bar. What goes wrong here is not the output file's fault."""
-        self.job.blocks, blocks = (
-            len(self.spans),
-            self.runner.map(self.work, Work.compute, self.spans),
-        )
         try:
-            for number in range(len(self.spans)):
-                progress.fraction = number / len(self.spans)
-                yield self.job.cast(next(blocks))
+            for number, block in enumerate(self.runner.results(self.work, self.spans), 1):
+                self.job.blocks, progress.fraction = number, min(1, number / len(self.spans))
+                yield self.job.cast(block)
         except Refusal as refusal:
             raise Explained(str(refusal)) from refusal
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
+from spcli.kernels.errors import TooLarge
 from spcli.kernels.ops.base import Op, RowPlan
 from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Tensor
@@ -52,14 +53,32 @@ class Work:
         result = self.op_for(span, given).forward()
         return result.moved(result.device.download)
 
+    def in_halves(self, span: Span) -> Iterator[Tensor]:
+        """Its result; in several blocks if broadcasting or repeats make it too large."""
+        (first, last), result = span, None
+        try:
+            result = self.compute(span, {})
+        except TooLarge:
+            if last - first < 2:
+                raise
+        if result is not None:
+            yield result
+        else:
+            yield from self.in_halves((first, (first + last) // 2))
+            yield from self.in_halves(((first + last) // 2, last))
+
 
 class ThisProcess:
     workers = 1
 
     def map(self, work: Work, step: Step[Result], spans: Iterable[Span]) -> Iterator[Result]:
-        """In order. On the CPU, the next block is computed while one is written."""
-        results = (step(work, span, {}) for span in spans)
-        return cpu.ahead(results) if work.device == "cpu" else results
+        """In order."""
+        return (step(work, span, {}) for span in spans)
+
+    def results(self, work: Work, spans: Iterable[Span]) -> Iterator[Tensor]:
+        """On the CPU, the next block is computed while one is written."""
+        blocks = (block for span in spans for block in work.in_halves(span))
+        return cpu.ahead(blocks) if work.device == "cpu" else blocks
 
     def close(self) -> None:
         """It holds nothing."""
