@@ -23,7 +23,7 @@ else:
     _spec.loader.exec_module(zipfile := importlib.util.module_from_spec(_spec))
     vars(zipfile).update(zlib=isal_zlib, crc32=isal_zlib.crc32)
 
-CHUNK = 1 << 22
+CHUNK = 1 << 20
 INFLATED_AT_ONCE = 1 << 18  # zipfile copies it twice, which is cheap while it is in cache
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 ZIP64_FIELD = 20  # bytes that zipfile appends to the extra field

@@ -206,7 +206,7 @@ def cluster():
 
 
 def test_distributed_equals_in_memory(spcli, cluster):
-    for line in [*STREAMED[::3], "matmul x.npz x.npz", "matmul y.h5 x.npz"]:
+    for line in [*STREAMED[::3], "matmul x.npz x.npz", "matmul y.h5 x.npz", "slice wide.npy ::-1"]:
         spcli(f"{line} -o whole.npz")
         spcli(f"{line} -o spread.npz --report r.json --scheduler", cluster.scheduler_address)
         assert blocks() > 1

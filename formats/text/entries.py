@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spcli.formats.stored import Entries
+from spcli.formats.text.line_kernels import line_parser
 from spcli.formats.text.lines import Lines, Slab
 from spcli.formats.text.numbers import field_value, is_whole, nearest, quoted, whole_field
-from spcli.formats.text.parse_kernels import line_parser
 from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import FLOAT64, INT64, is_integral

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from spcli.formats.text.parse_kernels import count_lines
+from spcli.formats.text.line_kernels import count_lines
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.primitives.rows import running_total

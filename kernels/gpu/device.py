@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,12 @@ def open_gpu(number: int) -> Gpu:
         int(cupy.arange(2).sum())  # needs the context, the compiler and its headers
     except (RuntimeError, OSError, ImportError, cupy.cuda.compiler.CompileException) as error:
         raise Refusal(f"cannot start gpu:{number}: {error}; free the card, or {INSTALL}") from error
+    return _gpu(cupy, number)
+
+
+@cache
+def _gpu(cupy: Any, number: int) -> Gpu:
+    """One for each card, so that its compile time adds up."""
     return Gpu(cupy, number)
 
 

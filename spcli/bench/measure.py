@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -48,6 +49,7 @@ def charge_page_faults() -> None:
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    gc.collect(1)  # some libraries' results refer to themselves, and would pile up
     began = time.perf_counter()
     result = run()
     return time.perf_counter() - began, result
@@ -101,6 +103,7 @@ def warm_up(case: Case) -> tuple[list[dict[str, Any]], int]:
 
 
 def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> list[dict[str, Any]]:
+    gc.collect()
     rows, result_bytes = warm_up(case)
     rounds = [[timed(engine.run)[0] for engine in case.engines] for _ in range(repeat)]
     for row, seconds in zip(rows, zip(*rounds, strict=True), strict=True):

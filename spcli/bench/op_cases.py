@@ -18,7 +18,7 @@ from spcli.kernels.gradient import gradient
 from spcli.kernels.layout import csr_pays, to_layout
 from spcli.kernels.ops.base import Op
 from spcli.kernels.ops.matmul import Matmul
-from spcli.kernels.tensor import Dense, Number, Tensor, pointer_limit
+from spcli.kernels.tensor import Dense, Number, Tensor
 
 MOVERS = ("transpose", "reshape", "concat", "slice", "select", "convert")
 MOST_PEER_POINTERS = 1 << 28  # peers allocate by the shape
@@ -73,10 +73,9 @@ def _working(engines: Callable[[], Iterator[Engine]]) -> Iterator[Engine]:
 
 
 def _peer_engines(name: str, op: Op, layout: str, field: Field) -> Iterator[Engine]:
-    longest = max(size for x in op.tensors() for size in (1, *x.shape))
-    if not has_formula(name, op) or longest > max(
-        MOST_PEER_POINTERS, pointer_limit(op.operands[0].nnz)
-    ):
+    sizes = [size for x in op.tensors() for size in x.shape]
+    sizes += [x.cells for x in op.operands if x.ndim > 2 and name == "mul"]  # SciPy flattens them
+    if not has_formula(name, op) or max(sizes, default=0) > MOST_PEER_POINTERS:
         return
     if name not in MOVERS:  # peers neither widen integers nor count with bools
         dtype = promote(op.operands)

@@ -24,7 +24,7 @@ from spcli.scale.rows import Marks, Rows, cuts_between
 
 SAMPLES_PER_RUN = 1 << 12  # rows noted from each sorted run, by which the runs are cut
 # Every sorted block reads from every run, so neither may be tiny, whatever the budget.
-SHORTEST_RUN = 1 << 18  # entries
+SHORTEST_RUN = 1 << 17  # entries
 MERGED_PER_RUN = 1 << 11  # entries that a block takes from each run, at least
 ROOM_PER_RUN_ENTRY = 96  # bytes, with the batch before it and the sort's own arrays
 

@@ -10,10 +10,11 @@ from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import empty_like
 from spcli.kernels.ops.base import RowPlan
 from spcli.kernels.primitives.rearrange import permute
+from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Axes, Tensor
 from spcli.operands import Found, Operand
 from spcli.scale.disk import run_entries, sort_on_disk
-from spcli.scale.results import check_room, deliver_blocks
+from spcli.scale.results import Delivery, check_room
 from spcli.scale.rows import FileRows, MemoryRows, Rows
 from spcli.scale.work import ThisProcess, Work
 
@@ -41,16 +42,13 @@ def _held(found: Operands) -> int:
     return sum(own.tensor.nbytes for own in found.values() if isinstance(own, Operand))
 
 
+def _loading_room(own: Found) -> float:
+    return LOADING_ROOM if FileRows.suits(own) or own.stored.layout == "dense" else SORTING_ROOM
+
+
 def _loaded(job: Job, found: Operands, words: list[str], why: str, room: float = 0) -> Operands:
     waiting = {word: own for word in words if isinstance(own := found[word], Found)}
-    need = _held(found) + sum(
-        own.stored.size
-        * max(
-            room,
-            LOADING_ROOM if FileRows.suits(own) or own.stored.layout == "dense" else SORTING_ROOM,
-        )
-        for own in waiting.values()
-    )
+    need = _held(found) + sum(x.stored.size * max(room, _loading_room(x)) for x in waiting.values())
     if waiting and need > job.budget:
         names = ", ".join(own.name for own in list(waiting.values())[:3])
         sizes = f"about {show_bytes(need)} of memory, but {show_bytes(job.budget)} is available"
@@ -135,12 +133,10 @@ def run_in_blocks(job: Job, call: Call, found: Operands, too_large: TooLarge | N
             if offset is not None
         }
         granule, room = entries // (GRANULES * len(keys)) + 1, job.budget // (4 * len(keys))
+        sizes = room, run_entries(job.budget - _held(found)), granule
         with job.watch.phase("read"):
             rows = {
-                x: _rows_of(
-                    found[x[0]], x[1], room, run_entries(job.budget - _held(found)), granule
-                )
-                for x in set(keys.values())
+                (x, order): _rows_of(found[x], order, *sizes) for x, order in set(keys.values())
             }
         sources = {place: rows[key] for place, key in keys.items()}
         job.operands = [
@@ -151,4 +147,10 @@ def run_in_blocks(job: Job, call: Call, found: Operands, too_large: TooLarge | N
             share = sum(x.nnz for x in sources.values()) // (BLOCKS_PER_WORKER * runner.workers)
             granule = min(granule, share // GRANULES + 1)
         work = Work(plan, sources, job.choice.name, entries)
-        deliver_blocks(job, op, plan, work, runner, granule * GRANULES * len(keys))
+        with job.watch.phase("compute"):
+            delivery = Delivery(job, plan, work, runner, granule * GRANULES * len(keys))
+            result = delivery.result(op)
+        if isinstance(result, Stream):
+            delivery.write(result)
+        else:
+            job.run(lambda: result, job.operands)

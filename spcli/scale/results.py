@@ -13,7 +13,7 @@ from spcli.job import Job
 from spcli.kernels.dtypes import promote
 from spcli.kernels.errors import Explained, Refusal, show_bytes
 from spcli.kernels.kernel import Array
-from spcli.kernels.layout import empty_like, every_cell, to_sparse
+from spcli.kernels.layout import empty_like, every_cell, to_dense, to_sparse
 from spcli.kernels.ops.base import Op, RowPlan
 from spcli.kernels.ops.slice import Slice
 from spcli.kernels.ops.sum import Sum
@@ -22,7 +22,7 @@ from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.segments import LONGEST_PIECE, segment_sums
 from spcli.kernels.primitives.take import take
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import Dense, DType, Shape, Tensor, index_dtype
+from spcli.kernels.tensor import Dense, Shape, Tensor, index_dtype
 from spcli.progress import progress
 from spcli.scale.disk import DiskRows, sort_on_disk
 from spcli.scale.rows import Marks, cuts_between
@@ -84,10 +84,12 @@ def _total(blocks: Iterable[Tensor]) -> Tensor:
     return total.with_values(total.values.astype(dtype))
 
 
-def _placed(blocks: Iterable[Tensor], places: Array | None, swap: bool) -> Iterator[Entries]:
+def _placed(
+    blocks: Iterable[Tensor], places: Array | None, swap: bool = False
+) -> Iterator[Entries]:
     """The blocks' entries, with their rows in the whole result."""
     first = 0
-    for block in map(to_sparse, blocks):
+    for block in map(every_cell, blocks):
         rows, *others = coordinates(block)
         rows = rows + np.int64(first)
         coords = (rows if places is None else places[rows], *others)
@@ -96,17 +98,25 @@ def _placed(blocks: Iterable[Tensor], places: Array | None, swap: bool) -> Itera
 
 
 class Delivery:
-    def __init__(self, job: Job, work: Work, runner: ThisProcess, spans: list[Span]) -> None:
-        self.job, self.work, self.runner, self.spans = job, work, runner, spans
+    def __init__(self, job: Job, plan: RowPlan, work: Work, runner: ThisProcess, budget: int):
+        """`budget` is the number of operand entries in a block."""
+        self.job, self.plan, self.work, self.runner = job, plan, work, runner
+        self.here = Work(plan, work.sources, "cpu", work.entries)
+        self.spans = _spans(work, budget)
+        self.is_dense = False  # whether the result is, as it is written
 
     def results(self) -> Iterator[Tensor]:
         """With a progress bar. What goes wrong here is not the output file's fault."""
         try:
             for number, block in enumerate(self.runner.results(self.work, self.spans), 1):
                 self.job.blocks, progress.fraction = number, min(1, number / len(self.spans))
-                yield self.job.cast(block)
+                block = self.job.cast(block)
+                yield block if self.is_dense else to_sparse(block)
         except Refusal as refusal:
             raise Explained(str(refusal)) from refusal
+
+    def dense_rows(self, shape: Shape) -> int:
+        return max(1, self.work.entries // max(1, math.prod(shape[1:])))
 
     def count(self) -> int:
         """A product's entries. Its spans are cut again, by the size of their results."""
@@ -114,73 +124,58 @@ class Delivery:
         self.spans = [span for cuts, _ in counted for span in pairwise(cuts)]
         return sum(entries for _, entries in counted)
 
-    def write(self, stream: Stream, is_dense: bool) -> None:
-        """`stream` lacks only its layout."""
+    def result(self, op: Op) -> Tensor | Stream:
+        """Whole if it is small; otherwise as blocks that still lack their layout."""
+        job, places = self.job, self.plan.places
+        if isinstance(op, Sum) and len(op.axes()) == op.operands[0].ndim:
+            job.blocks = len(self.spans)
+            return reshape(_total(self.here.read(span, [0])[0] for span in self.spans), op.shape())
+
+        # No rows at all show the result's kind, and whether it is a product that can be counted.
+        sample, nnz = job.cast(self.here.compute((0, 0), {})), None
+        shape, dtype = (self.spans[-1][1], *sample.shape[1:]), sample.dtype
+        if isinstance(sample, Dense):
+            check_room(job, math.prod(shape) * dtype.itemsize, "the dense result")
+            self.spans = list(_split(self.spans, self.dense_rows(shape)))
+            self.is_dense = job.layout in (None, "dense") and job.out.format != "tns"
+            if self.is_dense and places is None and op.shape() == shape:
+                nnz = math.prod(shape)
+        elif self.here.count((0, 0), {}):
+            nnz = self.count()
+        small = job.budget // SMALL_SHARE
+        if nnz is not None and dtype.kind != "b" and nnz * dtype.itemsize > small:
+            return Stream(shape, dtype, nnz, "", self.results())
+
+        # The writers need the number of entries first, so the blocks wait on disk.
+        if places is None:
+            kept = DiskRows(self.results())
+        else:
+            outline = empty_like((len(places), *shape[1:]), dtype)
+            kept = sort_on_disk(_placed(self.results(), places), outline, self.work.entries)
+        loses_rows = isinstance(op, Sum | Slice) and op.shape() != kept.shape
+        if kept.nbytes > small and not loses_rows:
+            return Stream(kept.shape, kept.dtype, kept.nnz, "", kept.blocks(), kept.all_true)
+        whole = kept.block(0, kept.shape[0])
+        whole = to_dense(whole) if self.is_dense else whole
+        return reshape(whole, op.shape()) if loses_rows else whole
+
+    def write(self, stream: Stream) -> None:
         job, shape, blocks = self.job, stream.shape, stream.blocks
-        layout = job.choose_layout(shape, stream.nnz, is_dense, job.operands)
-        stream = stream._replace(
-            layout=layout, nnz=math.prod(shape) if layout == "dense" else stream.nnz
-        )
+        layout = job.choose_layout(shape, stream.nnz, self.is_dense, job.operands)
+        nnz = math.prod(shape) if layout == "dense" else stream.nnz
+        stream = stream._replace(layout=layout, nnz=nnz)
+        check_room(job, _least_bytes(job, stream), f"a result of {nnz:,} entries")
         if job.is_preview or (layout == "dense" and job.out.format == "mtx"):
-            raise Refusal("the result is too large for memory: write it with -o to .npz or .h5")
-        check_room(job, _least_bytes(job, stream), f"a result of {stream.nnz:,} entries")
+            size = show_bytes(nnz * stream.dtype.itemsize)
+            raise Refusal(f"the result needs {size} of memory, unless -o names .npz or .h5")
         if layout == "csc":
             outline = empty_like(shape[::-1], stream.dtype)
             blocks = sort_on_disk(_placed(blocks, None, True), outline, self.work.entries).blocks()
         elif layout == "dense":
-            step = max(1, self.work.entries // max(1, math.prod(shape[1:])))
             blocks = (
-                take(x, 0, range(*y)) for x in blocks for y in _split([(0, x.shape[0])], step)
+                take(block, 0, range(*span))
+                for block in blocks
+                for span in _split([(0, block.shape[0])], self.dense_rows(shape))
             )
         finished = (job.finished(block, "csr" if layout == "csc" else layout) for block in blocks)
         job.deliver(stream._replace(blocks=finished), layout)
-
-
-def deliver_blocks(
-    job: Job, op: Op, plan: RowPlan, work: Work, runner: ThisProcess, budget: int
-) -> None:
-    """`budget` is the number of operand entries in a block."""
-    with job.watch.phase("compute"):
-        delivery = Delivery(job, work, runner, _spans(work, budget))
-        height, here = delivery.spans[-1][1], Work(plan, work.sources, "cpu", work.entries)
-        if isinstance(op, Sum) and len(op.axes()) == op.operands[0].ndim:
-            blocks = (here.read(span, [0])[0] for span in delivery.spans)
-            total, job.blocks = _total(blocks), len(delivery.spans)
-            return job.run(lambda: reshape(total, op.shape()), job.operands)
-
-        # No rows at all show the result's kind, and whether it is a product that can be counted.
-        sample = job.cast(here.compute((0, 0), {}))
-        shape: Shape = (height, *sample.shape[1:])
-        dtype: DType = sample.dtype
-        is_dense = isinstance(sample, Dense)
-        stays_dense = is_dense and job.layout in (None, "dense") and job.out.format != "tns"
-        nnz = None
-        if is_dense:
-            if stays_dense and plan.places is None and op.shape() == shape:
-                nnz = math.prod(shape)
-            check_room(job, math.prod(shape) * dtype.itemsize, "the dense result")
-            step = max(1, work.entries // max(1, math.prod(shape[1:])))
-            delivery.spans = list(_split(delivery.spans, step))
-        elif here.count((0, 0), {}):
-            nnz = delivery.count()
-
-        small = job.budget // SMALL_SHARE
-        if nnz is not None and dtype.kind != "b" and nnz * dtype.itemsize > small:
-            stream = Stream(shape, dtype, nnz, "", delivery.results())
-        else:  # the writers need the number of entries first
-            results = delivery.results()
-            if plan.places is not None:
-                outline = empty_like((len(plan.places), *shape[1:]), dtype)
-                kept = sort_on_disk(_placed(results, plan.places, False), outline, work.entries)
-            else:
-                kept = DiskRows(
-                    map(to_sparse, results) if is_dense and not stays_dense else results
-                )
-            is_reshaped = isinstance(op, Sum | Slice) and op.shape() != kept.shape
-            if kept.nbytes <= small or is_reshaped:
-                whole = kept.block(0, kept.shape[0])
-                return job.run(
-                    lambda: reshape(whole, op.shape()) if is_reshaped else whole, job.operands
-                )
-            stream = Stream(kept.shape, kept.dtype, kept.nnz, "", kept.blocks(), kept.all_true)
-    delivery.write(stream, stays_dense)
