@@ -1,9 +1,7 @@
-"""Zip archives of .npy members."""
+"""Reading zip archives of .npy members."""
 
 import importlib.util
-import io
 import struct
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,10 +24,6 @@ else:
 CHUNK = 1 << 20
 INFLATED_AT_ONCE = 1 << 18  # zipfile copies it twice, which is cheap while it is in cache
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
-ZIP64_FIELD = 20  # bytes that zipfile appends to the extra field
-PADDING_FIELD = struct.Struct("<HH")
-PADDING_ID = 0xD935  # as Android's zipalign uses it
-ALIGNMENT = 64
 BEST_DEFLATE_RATIO = 1032
 
 
@@ -110,38 +104,3 @@ class Archive:
         if entry.compress_type == zipfile.ZIP_STORED:
             return NpyArray(_Plain(self.source, entry))
         return NpyArray(_Packed(self.zip, entry))
-
-
-class _Chunks(io.RawIOBase):
-    """Collects what zipfile writes. It cannot seek, so the same bytes suit files and pipes."""
-
-    def __init__(self) -> None:
-        self.pending: list[Any] = []
-        self.position = 0
-
-    def write(self, chunk: Any) -> int:
-        self.pending.append(chunk)
-        self.position += len(chunk)
-        return len(chunk)
-
-    def take(self) -> list[Any]:
-        taken, self.pending = self.pending, []
-        return taken
-
-
-def zipped(members: Iterable[tuple[str, Iterable[Any]]], compress: bool) -> Iterator[Any]:
-    """The chunks of an archive whose plain members are aligned, so that they can be mapped."""
-    out = _Chunks()
-    with zipfile.ZipFile(out, "w") as archive:
-        for name, chunks in members:
-            entry = zipfile.ZipInfo(f"{name}.npy")
-            entry.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-            fixed = LOCAL_HEADER.size + len(entry.filename) + PADDING_FIELD.size + ZIP64_FIELD
-            padding = -(out.position + fixed) % ALIGNMENT
-            entry.extra = PADDING_FIELD.pack(PADDING_ID, padding) + bytes(padding)
-            with archive.open(entry, "w", force_zip64=True) as member:
-                for chunk in chunks:
-                    for at in range(0, len(chunk), CHUNK):
-                        member.write(chunk[at : at + CHUNK])
-                        yield from out.take()
-    yield from out.take()

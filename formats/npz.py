@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spcli.formats import arrays, npy
-from spcli.formats.archive import Archive, zipped
+from spcli.formats.archive import Archive
 from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed, Coordinates, read_all
 from spcli.formats.spool import Spool, replay
@@ -23,6 +23,7 @@ from spcli.formats.stored import (
     checked_values,
     sole,
 )
+from spcli.formats.zip_writer import zipped
 from spcli.kernels.canonical import check_indices, check_integers, check_pointers, checked_coo
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array

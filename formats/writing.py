@@ -141,7 +141,7 @@ class Destination(OutputPath):
 
     def _check_existing(self, force: bool) -> None:
         if self.member:
-            from spcli.formats.hdf5.container import check_existing
+            from spcli.formats.hdf5.members import check_existing
 
             if check_existing(self.path, self.member, force):
                 self.format = "h5ad"
@@ -191,7 +191,7 @@ class Destination(OutputPath):
             os.close(folder)
 
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
-        from spcli.formats.hdf5.container import write
+        from spcli.formats.hdf5.members import write
 
         if self.member and os.path.exists(self.target):
             for chunk in replay(open(self.target, "rb")):  # noqa: SIM115
