@@ -28,7 +28,6 @@ Result = TypeVar("Result")
 MAX_THREADS = 1024
 SMALL_ARRAY = 9 << 20  # bytes that no limit refuses: any tensor may have 2^20 row pointers
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
-DENSE_BLOCK_PRODUCTS = 1 << 24  # scalar products that repay a thread's call to BLAS
 
 
 class PerThread(NamedTuple):
@@ -194,14 +193,9 @@ class Cpu(Device):
         return count_products(a, b, work)
 
     def dense_product(self, a: Array, b: Array) -> Array:
-        """BLAS runs on our threads, so that no command pays for starting its own."""
-        out = self.empty((*a.shape[:2], b.shape[2]), a.dtype)
-        parts = min(self.threads, 1 + a.size * b.shape[2] // DENSE_BLOCK_PRODUCTS)
-        axis = 0 if len(a) >= parts else 1
-        others = np.array_split(b, parts) if axis == 0 else [b] * parts
-        lefts, outs = np.array_split(a, parts, axis), np.array_split(out, parts, axis)
-        list(self.map(lambda k: np.matmul(lefts[k], others[k], out=outs[k]), range(parts)))
-        return out
+        from spcli.kernels.cpu.dense import dense_product
+
+        return dense_product(a, b)
 
 
 cpu = Cpu()

@@ -9,6 +9,7 @@ from functools import cache
 from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
+from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.search import lower_bound, row_at
 from spcli.kernels.primitives.spgemm import measure
@@ -66,8 +67,8 @@ def _triangles(meet: Kernel) -> Kernel:
 
 def masked_by_rows(a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
     lead, mark, meet = (mask, a, add_to_leading) if transpose_b else (a, mask, add_to_marked)
-    work, out = measure(lead, b)[0], cpu.zeros(mask.nnz, a.dtype)
+    work, out = measure(lead, b)[0], cpu.zeros(mask.nnz, widest(a.dtype))
     patterns = lead.indptr, lead.columns, mark.indptr, mark.columns, b.indptr, b.columns
     arrays = work, *patterns, a.values, b.values, out, PerThread(b.width, index_dtype(mark.nnz))
     cpu.launch(_triangles(meet), int(work[-1]) + a.rows, a.rows, *arrays)
-    return out
+    return out.astype(a.dtype, copy=False)

@@ -2,13 +2,14 @@
 
 One pass counts each row, so C is allocated once and at its size. The second adds products into a
 dense accumulator and notes their columns in a bitmap. Reading the bitmap back gives the columns in
-order, so entries are never sorted. Each value is summed in the order of k, on any thread.
+order, so entries are never sorted. Each value is summed in the order of k, in 64 bits.
 """
 
 import numpy as np
 
 from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.intrinsics import U64, prefetch, trailing_zeros
+from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.rows import require_entries, running_total
 from spcli.kernels.primitives.search import row_at
@@ -100,12 +101,15 @@ def fill_rows(
     indptr: Array, columns: Array, values: Array,
     sums: Array, bitmap: Array, words: Array, middle: Array, top: Array, spare: Array,
 ) -> None:  # fmt: skip
-    """Between rows, the bitmaps are all zero. `words` lists the bitmap's used words."""
+    """Write the columns and values of rows whose lengths are known.
+
+    Between rows, the bitmaps are all zero. `words` lists the bitmap's used words.
+    """
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         used, is_full = 0, indptr[row + 1] - indptr[row] == width
-        for column in range(width if is_full else 0):  # a full row is its own accumulator
-            columns[indptr[row] + column], values[indptr[row] + column] = column, 0
+        for column in range(width if is_full else 0):  # a full row needs no bitmap
+            columns[indptr[row] + column], sums[column] = column, 0
         for p in range(a_indptr[row], a_indptr[row + 1]):
             prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
             prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
@@ -113,7 +117,7 @@ def fill_rows(
             k, factor = a_columns[p], a_values[p]
             if is_full:
                 for q in range(b_indptr[k], b_indptr[k + 1]):
-                    values[indptr[row] + b_columns[q]] += factor * b_values[q]
+                    sums[b_columns[q]] += factor * b_values[q]
                 continue
             for q in range(b_indptr[k], b_indptr[k + 1]):
                 column, product = b_columns[q], factor * b_values[q]
@@ -128,7 +132,7 @@ def fill_rows(
         at = indptr[row]
         for n in range(used):
             at = drain_word(bitmap, words[n], columns, at)
-        for p in range(indptr[row], at):
+        for p in range(indptr[row], indptr[row + 1]):
             values[p] = sums[columns[p]]
 
 
@@ -149,7 +153,7 @@ def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
     require_entries(b, entries)
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))
     scratch = (
-        PerThread(width, b.dtype),
+        PerThread(width, widest(b.dtype)),
         PerThread((width >> 6) + 1, U64),
         PerThread((width >> 6) + 2, np.int64),
         PerThread((width >> 12) + 1, U64),

@@ -2,9 +2,10 @@
 
 from functools import cache
 
-from spcli.kernels.cpu.device import cpu
+from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.group import stays_local
 from spcli.kernels.cpu.intrinsics import prefetch
+from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr
@@ -14,6 +15,7 @@ CACHED = 1 << 23  # bytes of a B that needs no prefetching
 LINES_AHEAD = 48  # prefetched, and not yet used
 MOST_LINES = 8  # of one row of B; the processor follows a longer one by itself
 FIXED_WIDTHS = (2, 3, 4, 8, 16, 32)  # get code of their own, with no loop over the columns
+NARROW_TERMS = 256  # summed in single precision, before their total joins one in double
 
 
 @kernel
@@ -21,7 +23,10 @@ def spmv_slice(
     begin: int, end: int, rows: int, zero: Scalar,
     indptr: Array, columns: Array, values: Array, vector: Array, out: Array,
 ) -> None:  # fmt: skip
-    """Four products are added at a time, so that they do not wait for each other."""
+    """Four products are added at a time, so that they do not wait for each other.
+
+    The total has the type of `zero`, which is 64 bits wide.
+    """
     for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
         total, p, last = zero, indptr[row], indptr[row + 1]
         while p + 4 <= last:
@@ -48,16 +53,25 @@ def prefetch_rows(
 def _spmm_kernel(fixed_width: int) -> Kernel:
     @kernel
     def spmm_slice(
-        begin: int, end: int, rows: int, any_width: int, lines: int, per_line: int,
-        indptr: Array, columns: Array, values: Array, b: Array, out: Array,
+        begin: int, end: int, rows: int, any_width: int, lines: int, per_line: int, piece: int,
+        indptr: Array, columns: Array, values: Array, b: Array, out: Array, totals: Array,
     ) -> None:  # fmt: skip
-        """Four rows of B are added in each pass over a row of C."""
+        """Four rows of B are added in each pass over a row of C.
+
+        After every `piece` entries, the row of C moves into `totals`, which is zero between rows.
+        """
         width, ahead, entries = fixed_width or any_width, LINES_AHEAD // max(lines, 1), indptr[rows]
         for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
             at, p, last = row * width, indptr[row], indptr[row + 1]
             for j in range(width):
                 out[at + j] = 0
+            piece_end = p + piece
             while p < last:
+                if p >= piece_end:
+                    for j in range(width):
+                        totals[j] += out[at + j]
+                        out[at + j] = 0
+                    piece_end += piece
                 count = 4 if p + 4 <= last else 1
                 if lines:
                     stop = min(p + ahead + count, entries)
@@ -74,19 +88,25 @@ def _spmm_kernel(fixed_width: int) -> Kernel:
                     for j in range(width):
                         out[at + j] += a0 * b[b0 + j]
                 p += count
+            if piece_end > indptr[row] + piece:
+                for j in range(width):
+                    out[at + j] += totals[j]
+                    totals[j] = 0
 
     return spmm_slice
 
 
 def spmm_by_rows(a: Csr, cells: Array, width: int) -> Array:
     out, units = cpu.empty((a.rows, width), a.dtype), a.rows + a.nnz
+    wide = widest(a.dtype)
     if width == 1:
-        cpu.launch(spmv_slice, units, a.rows, a.dtype.type(0), *a.arrays, cells, out)
+        cpu.launch(spmv_slice, units, a.rows, wide.type(0), *a.arrays, cells, out)
         return out
     is_far = cells.nbytes > CACHED and not stays_local(a.columns)
     per_line = CACHE_LINE // a.dtype.itemsize
     lines = min(width // per_line + 1, MOST_LINES) * is_far
     rows_kernel = _spmm_kernel(width if width in FIXED_WIDTHS else 0)
     step = max(1, 16 * cpu.slice_size // max(16, width))
-    cpu.launch(rows_kernel, units, a.rows, width, lines, per_line, *a.arrays, cells, out, step=step)
+    sizes = a.rows, width, lines, per_line, a.nnz if a.dtype == wide else NARROW_TERMS
+    cpu.launch(rows_kernel, units, *sizes, *a.arrays, cells, out, PerThread(width, wide), step=step)
     return out

@@ -7,6 +7,7 @@ import numpy as np
 
 from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
+from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import keep_entries
 from spcli.kernels.primitives.largest import ranks_below, sift_down
@@ -21,7 +22,7 @@ UNUSED = -1
 
 @kernel
 def choose_from_rows(
-    begin: int, end: int, rows: int, work: Array,
+    begin: int, end: int, rows: int, rounds: int, work: Array,
     a_indptr: Array, a_columns: Array, a_values: Array,
     b_indptr: Array, b_columns: Array, b_values: Array,
     indptr: Array, columns: Array, values: Array, sums: Array, seen: Array, met: Array,
@@ -42,6 +43,9 @@ def choose_from_rows(
                 seen[column] = 1
         base = indptr[row]
         size = min(indptr[row + 1] - base, count)
+        for n in range(count if rounds else 0):  # ties are between the values as they are stored
+            values[base] = sums[met[n]]
+            sums[met[n]] = values[base]
         for n in range(size):
             sift_down(sums, columns, base, size, size - 1 - n, met[n])
         for n in range(size, count):
@@ -60,9 +64,10 @@ def top_k_product(a: Csr, b: Csr, k: int) -> Csr:
     c = Csr(
         (a.rows, b.width), indptr, np.full(room, UNUSED, b.columns.dtype), np.empty(room, b.dtype)
     )
-    scratch = (PerThread(b.width + 1, dtype) for dtype in (b.dtype, np.int8, b.columns.dtype))
+    scratch = (PerThread(b.width + 1, x) for x in (widest(b.dtype), np.int8, b.columns.dtype))
     arrays = work, *a.arrays, *b.arrays, *c.arrays, *scratch
-    cpu.launch(choose_from_rows, int(work[-1]) + a.rows, a.rows, *arrays)
+    rounds = int(b.dtype != widest(b.dtype))
+    cpu.launch(choose_from_rows, int(work[-1]) + a.rows, a.rows, rounds, *arrays)
     kept = keep_entries(c, c.columns != UNUSED)
     assert isinstance(kept, Csr)
     return sort_rows(kept)

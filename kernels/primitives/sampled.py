@@ -3,6 +3,7 @@
 import numpy as np
 
 from spcli.kernels.device import device_of
+from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Scalar, kernel, reassociating_kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_rows, row_lengths
@@ -13,6 +14,7 @@ from spcli.kernels.primitives.strands import MOST_STRANDS, locate_strand, split_
 from spcli.kernels.tensor import Csr
 
 LANES = 8  # so many threads of a GPU use all of a 32-byte read, even of float32
+NARROW_TERMS = 256  # summed in the values' own type, before their total joins one in 64 bits
 
 
 @reassociating_kernel
@@ -24,11 +26,20 @@ def dense_dot(a: Array, i: int, b: Array, j: int, terms: int, stride: int, total
 
 @reassociating_kernel
 def dense_dots_slice(
-    begin: int, end: int, length: int, zero: Scalar,
+    begin: int, end: int, length: int, zero: Scalar, wide_zero: Scalar,
     a_rows: Array, b_rows: Array, a: Array, b: Array, out: Array,
 ) -> None:  # fmt: skip
+    if length <= NARROW_TERMS:
+        for p in range(begin, end):
+            out[p] = dense_dot(a, a_rows[p] * length, b, b_rows[p] * length, length, 1, zero)
+        return
     for p in range(begin, end):
-        out[p] = dense_dot(a, a_rows[p] * length, b, b_rows[p] * length, length, 1, zero)
+        i = a_rows[p] * length
+        j = b_rows[p] * length
+        total = wide_zero
+        for k in range(0, length, NARROW_TERMS):
+            total += dense_dot(a, i + k, b, j + k, min(NARROW_TERMS, length - k), 1, zero)
+        out[p] = total
 
 
 @kernel
@@ -63,8 +74,9 @@ def dense_dots(a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
     if 0 < device.strand_length < length:
         return _dense_dots_by_strands(a, a_rows, b, b_rows)
     out, step = device.empty(a_rows.size, a.dtype), max(1, 16 * device.slice_size // (16 + length))
+    zeros = a.dtype.type(0), widest(a.dtype).type(0)
     operands = a_rows, b_rows, a.ravel(), b.ravel()
-    device.launch(dense_dots_slice, out.size, length, a.dtype.type(0), *operands, out, step=step)
+    device.launch(dense_dots_slice, out.size, length, *zeros, *operands, out, step=step)
     return out
 
 
@@ -85,7 +97,7 @@ def mixed_dots(a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
         return stranded_dots(a, a_rows, b.ravel(), b_rows.astype(np.int64) * a.width).ravel()
     out = a.device.empty(a_rows.size, a.dtype)
     operands = a_rows, b_rows, *a.arrays, b.ravel()
-    a.device.launch(mixed_dots_slice, out.size, a.width, a.dtype.type(0), *operands, out)
+    a.device.launch(mixed_dots_slice, out.size, a.width, widest(a.dtype).type(0), *operands, out)
     return out
 
 
