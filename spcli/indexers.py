@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -14,22 +16,39 @@ from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.dtypes import INT64, checked_cast
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.layout import to_dense
 from spcli.kernels.tensor import Dense
 
 NEGATIVE = "indices in a list count from 0, and cannot be negative"
+TRUTHS = {"true": True, "false": False}
+
+
+def _read_mask(texts: Iterable[str], lines: Lines) -> Array:
+    """The words true and false, as R, pandas and spreadsheets write them."""
+    truths = []
+    for text in texts:
+        for word in " ".join(words_of(text)).replace(",", " ").split():
+            if word.lower() not in TRUTHS:
+                raise lines.refusal(f"{quoted(word)} is neither true nor false")
+            truths.append(TRUTHS[word.lower()])
+    return np.array(truths)
 
 
 def _read_list(source: Source) -> Array:
-    """One index a line; or all on one line, with blanks or commas; or a dense vector's file."""
+    """Indices, or a mask: one item a line; or all on one line; or a vector's file."""
     if binary_format(source.head) or source.head.startswith(b"%%"):
         listed = open_source(source).stored("").load()
-        is_vector = isinstance(listed, Dense) and listed.cells in listed.shape
-        if not is_vector or listed.dtype.kind == "b":
-            raise Refusal("a list of indices must be a dense vector of integers")
+        is_vector = listed.cells in listed.shape
+        if is_vector and listed.dtype.kind == "b":
+            return to_dense(listed).values.ravel()
+        if not (is_vector and isinstance(listed, Dense)):
+            raise Refusal("it is neither a dense vector of indices nor a bool vector")
         return checked_cast(listed.values.ravel(), INT64)
     lines = Lines(source.stream())
     first = next((line for line in lines if words_of(line)), "")
     words = " ".join(words_of(first)).replace(",", " ").split()
+    if words and words[0].lower() in TRUTHS:
+        return _read_mask(chain([first], lines), lines)
     if len(words) > 1:
         if any(map(words_of, lines)) or re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", first):
             raise Refusal(f"{quoted(first)} is unclear: give one index a line, in plain digits")

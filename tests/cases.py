@@ -75,6 +75,14 @@ def combine(name, a, b):
     return like(a, x / y)
 
 
+def is_column_and_vector(a, b):
+    return any(
+        x.shape == (x.shape[0], 1) and y.shape == x.shape[:1] != (1,)
+        for x, y in ((a, b), (b, a))
+        if x.shape
+    )
+
+
 def elementwise(name):
     def case(rng, dtypes):
         full = random_shape(rng, rng.integers(1, 4))
@@ -96,6 +104,8 @@ def elementwise(name):
             index = (..., *[None] * (max(ranks) - axis - 1))
             return x._replace(cells=x.cells[index], stored=x.stored[index])
 
+        if axis == -1 and is_column_and_vector(*operands):
+            axis = 1  # which asks for the outer result
         mask = maybe_mask(rng, np.broadcast_shapes(*(aligned(x).shape for x in operands)))
         return Case(
             operands,
@@ -154,6 +164,8 @@ def addmm(rng, dtypes):
     a, b = factors(rng, dtypes)
     shape = (2,) * (rng.random() < 0.1) + product(a, b).shape
     c = random_masked(rng, broadcastable(rng, shape), dtypes)
+    if is_column_and_vector(c, product(a, b)):
+        c = random_masked(rng, (), dtypes)
     mask = maybe_mask(rng, np.broadcast_shapes(c.shape, product(a, b).shape))
     alpha, beta = (pick(rng, (1, 1, -2, 0.5, 1j)) for _ in "ab")
 
@@ -211,7 +223,7 @@ def slice_(rng, dtypes):
             x = x[(slice(None),) * axis + (own,)]
         return np.asarray(x)
 
-    return rearranging(a, {"indexers": indexers}, move)
+    return rearranging(a, {"indexers": indexers, "by_position": True}, move)
 
 
 def concat(rng, dtypes):

@@ -3,7 +3,7 @@
 from spcli.kernels.dtypes import astype, is_integral, promote
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.ops.base import MaskedOp, broadcast_shapes, option
-from spcli.kernels.ops.elementwise import Add, Mul, unbroadcast
+from spcli.kernels.ops.elementwise import Add, Mul, is_column_and_vector, unbroadcast
 from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Number, PythonNumber, Shape, Tensor
 
@@ -29,6 +29,12 @@ class Addmm(MaskedOp):
 
     def shape(self) -> Shape:
         c, product = self.operands[0].shape, Matmul(*self.operands[1:]).shape()
+        if is_column_and_vector(c, product):
+            raise Refusal(
+                f"adding {show_shape(c)} to a product of {show_shape(product)} is ambiguous: "
+                f"reshape C to {','.join(map(str, product))} to pair them entry by entry, "
+                f"or the vector to 1,{c[0]} for the outer result"
+            )
         if (shape := broadcast_shapes(c, product)) is None:
             raise Refusal(f"cannot add {show_shape(c)} to a product of {show_shape(product)}")
         return self.checked(shape)

@@ -30,6 +30,12 @@ def unbroadcast(g: Tensor, shape: Shape, target: Shape) -> Tensor:
     return reshape(g, g.shape[extra:])
 
 
+def is_column_and_vector(a: Shape, b: Shape) -> bool:
+    """n x 1 with n broadcasts to n x n, but the two are nearly always meant as one vector."""
+    vector, column = sorted((a, b), key=len)
+    return len(vector) == 1 and vector[0] > 1 and column == (*vector, 1)
+
+
 class Elementwise(MaskedOp):
     operand_names = ("A", "B")
     axis: int = option(
@@ -51,6 +57,12 @@ class Elementwise(MaskedOp):
 
     def shape(self) -> Shape:
         a, b = self.aligned_shapes()
+        if is_column_and_vector(a, b) and self.axis == -1:
+            size = a[0]
+            raise Refusal(
+                f"{size} x 1 with a vector of {size} is ambiguous: add --axis 0 to pair them entry "
+                f"by entry, or reshape the vector to 1,{size} for the {size} x {size} outer result"
+            )
         if (shape := broadcast_shapes(a, b)) is None:
             raise Refusal(f"the shapes {show_shape(a)} and {show_shape(b)} do not broadcast")
         return self.checked(shape)

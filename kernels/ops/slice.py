@@ -22,12 +22,32 @@ class Slice(Op):
     """Take part of a tensor.
 
     INDICES has one item per axis, separated by commas: a range as in Python (0:100, ::2, -3:), an
-    integer, which drops the axis, or @FILE, a list of 0-based indices whose order and repeats are
-    kept. Axes that are left out stay whole.
+    integer, which drops the axis, or @FILE: a list of 0-based indices, whose order and repeats are
+    kept, or a bool mask. Axes that are left out stay whole.
     """
 
     example = "spcli slice a.mtx 0:100,@columns.txt -o part.mtx"
     indexers: tuple[Indexer, ...] = option("indexers", "INDICES", "", required=True, place="after")
+    by_position: bool = option(
+        "flag", "", "Take a list as indices, even one of only 0 and 1.", default=False
+    )
+
+    def listed(self, items: Array, axis: int, size: int) -> Array:
+        """The indices that a list or a mask chooses."""
+        if items.dtype.kind == "b":
+            if items.size != size:
+                raise Refusal(f"the mask for axis {axis} has {items.size} items, not {size}")
+            return np.flatnonzero(items)
+        if (outside := np.flatnonzero((items < 0) | (items >= size))).size:
+            item = f"item {outside[0] + 1} of the list for axis {axis}"
+            raise Refusal(f"index {items[outside[0]]}, {item}, is past its size {size}")
+        if items.size == size > 2 and items.max() <= 1 and not self.by_position:
+            raise Refusal(
+                f"the list for axis {axis} is ambiguous, as it has a 0 or a 1 for each index: "
+                "for a mask, write true and false, or save it with `spcli convert LIST --dtype "
+                "bool -o mask.npy`; for the indices 0 and 1, add --by-position"
+            )
+        return items
 
     def wanted(self) -> list[range | Array]:
         """For each axis, the indices to take."""
@@ -41,10 +61,7 @@ class Slice(Op):
             elif isinstance(indexer, slice):
                 wanted[axis] = range(size)[indexer]
             elif not isinstance(indexer, int):
-                if (outside := np.flatnonzero((indexer < 0) | (indexer >= size))).size:
-                    item = f"item {outside[0] + 1} of the list for axis {axis}"
-                    raise Refusal(f"index {indexer[outside[0]]}, {item}, is past its size {size}")
-                wanted[axis] = indexer
+                wanted[axis] = self.listed(indexer, axis, size)
             elif -size <= indexer < size:
                 wanted[axis] = range(indexer % size, indexer % size + 1)
             else:
@@ -70,7 +87,8 @@ class Slice(Op):
             wanted, places = wanted[::-1], self.operands[0].xp.arange(len(wanted))[::-1]
         elif not isinstance(wanted, range) and not is_ascending(wanted):
             wanted = wanted[places := np.argsort(wanted, kind="stable")]
-        return RowPlan(self.replace(indexers=(wanted, *self.indexers[1:])), [0], None, places)
+        op = self.replace(indexers=(wanted, *self.indexers[1:]), by_position=True)
+        return RowPlan(op, [0], None, places)
 
     def for_rows(self, first: int, last: int) -> Op:
         wanted: Any = self.indexers[0]
