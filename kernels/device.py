@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spcli.kernels.errors import Refusal, TooLarge, show_bytes
+from spcli.kernels.errors import Refusal, TooLarge, show_bytes, show_shape
 from spcli.kernels.kernel import Array, Kernel
 
 if TYPE_CHECKING:
@@ -105,8 +105,15 @@ class Device(ABC):
         return array
 
     def _require_array(self, shape: int | tuple[int, ...], dtype: Any) -> None:
-        cells = math.prod(shape) if isinstance(shape, tuple) else shape
-        self.require(cells * np.dtype(dtype).itemsize, f"an array of {cells:,} values")
+        sizes, itemsize = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype).itemsize
+        self.require(math.prod(sizes) * itemsize, f"an array of {math.prod(sizes):,} values")
+        check_dense_shape(sizes, itemsize)
+
+
+def check_dense_shape(shape: tuple[int, ...], itemsize: int) -> None:
+    """NumPy's limit holds even for an array with no cells."""
+    if math.prod(filter(None, shape)) * itemsize >= 1 << 63:
+        raise Refusal(f"a dense tensor cannot have the shape {show_shape(shape)}")
 
 
 def device_of(array: Array) -> Device:

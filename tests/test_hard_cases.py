@@ -227,6 +227,14 @@ def test_every_permutation_of_huge_axes(run):
         assert entries_of(run("transpose", listed((HUGE,) * 3, entries), axes=axes)) == expected
 
 
+def test_slices_of_long_axes_beside_an_empty_one(run):
+    nothing = np.zeros(1, int), np.zeros(0, int), np.zeros(0)
+    late, backwards = slice(3 * 10**9, None), slice(None, None, -1)
+    got = run("slice", Csr((0, HUGE, 3), *nothing), indexers=(slice(None), late, -1))
+    assert (got.shape, got.nnz) == ((0, HUGE - 3 * 10**9), 0)
+    assert run("slice", Csr((HUGE, 0, 3), *nothing), indexers=(backwards,)).shape == (HUGE, 0, 3)
+
+
 def skewed_matrix(seed, size, entries):
     """One row and one column hold a fifth of the entries each."""
     rng = np.random.default_rng(seed)

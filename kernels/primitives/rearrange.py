@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from spcli.kernels.device import device_of
-from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.device import check_dense_shape, device_of
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import coordinates, ravel, unravel
 from spcli.kernels.primitives.fold import as_matrix, fold_rows, from_matrix
@@ -82,8 +81,7 @@ def reshape(tensor: Tensor, shape: Shape) -> Tensor:
     if shape == tensor.shape:
         return tensor
     if isinstance(tensor, Dense):
-        if math.prod(filter(None, shape)) * tensor.dtype.itemsize >= INDEX_LIMIT:
-            raise Refusal(f"a dense tensor cannot have the shape {show_shape(shape)}")
+        check_dense_shape(shape, tensor.dtype.itemsize)
         return Dense(tensor.values.reshape(shape))
     if not tensor.nnz:
         return Coo(shape, (tensor.device.zeros(0, np.int32),) * len(shape), tensor.values)

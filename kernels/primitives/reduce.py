@@ -28,6 +28,7 @@ class DenseSlices:
     def __init__(self, tensor: Dense, axes: Axes) -> None:
         self.xp, self.axes = tensor.xp, axes
         self.shape = tuple(size for axis, size in enumerate(tensor.shape) if axis not in axes)
+        tensor.device.require(math.prod(self.shape) * widest(tensor.dtype).itemsize)
 
     def sum(self, values: Array) -> Array:
         sums: Array = values.sum(axis=self.axes, dtype=widest(values.dtype), keepdims=True)

@@ -75,6 +75,8 @@ def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
             return Dense(tensor.values[(slice(None),) * axis + (cut,)])
         tensor.device.require(math.prod(shape) * tensor.dtype.itemsize)
         return Dense(tensor.xp.take(tensor.values, _listed(tensor, wanted), axis))
+    if not tensor.cells:  # its other axes may be too long to list
+        return Coo(shape, (tensor.device.zeros(0, np.int32),) * len(shape), tensor.values)
     if isinstance(tensor, Csr) and axis == 0 and tensor.ndim > 1:
         return _take_rows(tensor, shape, wanted)
 
