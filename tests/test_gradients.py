@@ -9,7 +9,9 @@ from cases import FUNCTIONS, SMOOTH_DTYPES, broadcastable, map_, random_cases
 from oracle import assert_same, dense, entries_of, masked_of, random_masked, sparse
 
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.gradcheck import Checker, tensor_operands
+from spcli.kernels.gradcheck.check import check_gradient
+from spcli.kernels.gradcheck.function import OpFunction, tensor_operands
+from spcli.kernels.gradcheck.point import Point
 from spcli.kernels.gradient import gradient
 from spcli.kernels.ops import OPS, op_class
 from spcli.kernels.ops.elementwise import Add, Mul
@@ -43,7 +45,8 @@ def dense_gradient(case, wrt, g):
 
 
 def check_gradients(name, case, rng, device):
-    op = case.op(name, device)
+    """Returns how many entries were compared with differences."""
+    op, compared = case.op(name, device), 0
     g = random_masked(rng, broadcastable(rng, op.shape()), SMOOTH_DTYPES)
     given = g.tensor().moved(device.upload) if rng.random() < 0.8 else None
     for wrt, operand in enumerate(case.operands):
@@ -55,37 +58,43 @@ def check_gradients(name, case, rng, device):
             expected = dense_gradient(case, wrt, dense(1.0) if given is None else g)
             known = np.isfinite(expected)
             np.testing.assert_allclose(got.cells[known], expected[known], 1e-4, 1e-4)
+            compared += known.sum()
+    return compared
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_gradient_equals_dense_differences(name, device):
-    for rng, case in random_cases(name, 150 if name == "matmul" else 40, SMOOTH_DTYPES):
-        check_gradients(name, case, rng, device)
+    cases = random_cases(name, 150 if name == "matmul" else 40, SMOOTH_DTYPES)
+    assert sum(check_gradients(name, case, rng, device) for rng, case in cases) > 100
 
 
 def test_matmul_gradient_of_hypersparse_operands(device, monkeypatch):
     for module in (fold, adjoint):
         monkeypatch.setattr(module, "pointer_limit", lambda entries: 1)
-    for rng, case in random_cases("matmul", 100, SMOOTH_DTYPES):
-        check_gradients("matmul", case, rng, device)
+    cases = random_cases("matmul", 100, SMOOTH_DTYPES)
+    assert sum(check_gradients("matmul", case, rng, device) for rng, case in cases) > 100
 
 
 @pytest.mark.parametrize("function", [*FUNCTIONS, "pow"])
 def test_gradient_of_every_function(function):
+    compared = passed = 0
     for seed in range(12):
         rng = np.random.default_rng(seed)
         case = map_(rng, SMOOTH_DTYPES, function)
-        check_gradients("map", case, rng, cpu)
-        assert not Checker(case.op("map", cpu), 0, None, rng).run(1e-5, None).faults
+        compared += check_gradients("map", case, rng, cpu)
+        verdict = check_gradient(OpFunction(case.op("map", cpu)), 0, rng)
+        assert not verdict.faults
+        passed += verdict.outcome == "pass"
+    assert compared > 20 and passed >= 4
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_gradcheck_passes_every_op(name, device):
     checked = 0
     for rng, case in random_cases(name, 30, ["float64", "complex64", "int8"]):
-        op = case.op(name, device)
-        for wrt in tensor_operands(op):
-            verdict = Checker(op, wrt, None, rng).run(1e-5, None)
+        function = OpFunction(case.op(name, device))
+        for wrt in tensor_operands(function):
+            verdict = check_gradient(function, wrt, rng)
             assert not verdict.faults
             checked += verdict.entries - verdict.skipped
     assert checked > 100
@@ -100,13 +109,14 @@ def test_gradcheck_fails_every_op_whose_rule_is_one_percent_off(name, monkeypatc
         return right.with_values(1.01 * right.values)
 
     monkeypatch.setattr(op_class(name), "gradient", skewed)
+    caught = 0
     for rng, case in random_cases(name, 20, SMOOTH_DTYPES):
-        checker = Checker(case.op(name, cpu), 0, None, rng)
-        if (
-            np.abs(checker.claimed[checker.finite_entries() & (checker.x != 0)]).max(initial=0)
-            > 1e-3
-        ):
-            assert checker.run(1e-5, None).faults
+        function = OpFunction(case.op(name, cpu))
+        point = Point(function, 0, None, rng)
+        if (abs(point.gradient[point.usable & (point.x != 0)]) > 1e-3).any():
+            assert check_gradient(function, 0, rng, point.cotangent).faults
+            caught += 1
+    assert caught >= 5
 
 
 def test_matmul_gradients_equal_the_dense_formulas(device):
@@ -219,8 +229,8 @@ def test_values_of_many_magnitudes_pass(spcli, op):
     for name in "wv":
         matrix.data = rng.normal(size=matrix.nnz) * 10.0 ** rng.integers(-14, 14, matrix.nnz)
         sp.save_npz(f"{name}.npz", matrix)
-    for row in json.loads(spcli(f"gradcheck {op} --json").text)["operands"]:
-        assert row["verdict"] == "pass"
+    rows = json.loads(spcli(f"gradcheck {op} --json").text)["operands"]
+    assert [row["verdict"] for row in rows] == ["pass"] * op.count(".npz")
 
 
 def test_a_small_wrong_entry_does_not_hide_behind_large_ones(spcli):

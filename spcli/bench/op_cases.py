@@ -13,7 +13,8 @@ from spcli.bench.scipy_peer import finished, from_scipy, has_formula, matmul_gra
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
 from spcli.kernels.dtypes import astype, promote
-from spcli.kernels.gradcheck import Checker
+from spcli.kernels.gradcheck.check import check_gradient
+from spcli.kernels.gradcheck.function import OpFunction
 from spcli.kernels.gradient import gradient
 from spcli.kernels.layout import csr_pays, to_layout
 from spcli.kernels.ops.base import Op
@@ -128,7 +129,7 @@ def gradient_case(title: str, name: str, op: Op, wrt: int, field: Field) -> Case
         engines.append(Engine("scipy", lambda: finished(formula(), "csr"), from_scipy))
 
     def verify(claimed: Tensor) -> bool:
-        return len(engines) > 1 or not Checker(op, wrt, g, rng).run(1e-5, None, claimed).faults
+        return len(engines) > 1 or not check_gradient(OpFunction(op), wrt, rng, g, claimed).faults
 
     tensors = *op.tensors(), g
     sizes = sum(x.nnz for x in tensors), 0, sum(x.nbytes for x in tensors)

@@ -9,28 +9,53 @@ import numpy as np
 from spcli.arguments import COUNT, DEVICE, JSON, NOT_NEGATIVE, PATH, QUIET, THREADS, option
 from spcli.calls import Call, ForAnyOp
 from spcli.device_choice import DeviceChoice
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
-from spcli.kernels.gradcheck import Checker, Verdict, tensor_operands
-from spcli.kernels.tensor import Number
+from spcli.kernels.gradcheck.check import RTOL, check_gradient
+from spcli.kernels.gradcheck.function import OpFunction, tensor_operands
+from spcli.kernels.gradcheck.verdict import Blindness, Verdict
+from spcli.kernels.gradient import check_wrt
+from spcli.kernels.tensor import Number, Shape
 from spcli.text import answer, as_json
 from spcli.timing import Stopwatch
 
 HELP = """Check an op's gradients by central differences.
 
 Every tensor operand is probed in random directions, in double precision and with a random
-cotangent. --candidate judges a gradient from your own code instead. The status is 1 if a check
-fails.
+cotangent. --candidate judges a gradient from your own code instead, entry by entry. The status
+is 1 if a check fails, and 2 if it can tell nothing, as when a gradient of zeros would pass.
 """
 STYLES = {"pass": "green", "fail": "bold red", "skipped": "yellow"}
 
 
-def _row(wrt: int, name: str, verdict: Verdict) -> dict[str, Any]:
-    outcome = (
-        "fail" if verdict.faults else "pass" if verdict.skipped < verdict.entries else "skipped"
+def _row(wrt: int, name: str, verdict: Verdict, reason: str | None) -> dict[str, Any]:
+    row = {"operand": wrt, "name": name, **asdict(verdict), "verdict": verdict.outcome}
+    del row["blindness"]
+    return row | {"reason": reason, "worst": [mismatch._asdict() for mismatch in verdict.worst]}
+
+
+def _advice(blindness: Blindness, result_shape: Shape, has_candidate: bool) -> str:
+    """Why a check could tell nothing, and what to type instead."""
+    if blindness == "tolerance":
+        return "a gradient of zeros would pass too; give a smaller --rtol or --atol, or neither"
+    if blindness == "constant":
+        return (
+            "at these operands the gradient is within rounding of zero for any cotangent; "
+            "give operands on which the result depends, or another --wrt"
+        )
+    if blindness == "cotangent" and has_candidate:
+        return (
+            "the true gradient is zero for this cotangent (the default is ones); save random "
+            f"values of shape {result_shape} as g.npy, compute the candidate for them, "
+            "and add --cotangent g.npy"
+        )
+    if blindness == "cotangent":
+        return (
+            "the true gradient is zero for this cotangent; leave out --cotangent for a random one"
+        )
+    return (
+        "every stored entry, if any, is at a kink, not finite or too unstable for differences; "
+        "give operands with other values"
     )
-    worst = [mismatch._asdict() for mismatch in verdict.worst]
-    return {"operand": wrt, "name": name, **asdict(verdict), "worst": worst, "verdict": outcome}
 
 
 def _tables(title: str, rows: list[dict[str, Any]]) -> str:
@@ -64,7 +89,10 @@ def _tables(title: str, rows: list[dict[str, Any]]) -> str:
             (str(list(x["position"])), f"{x['claimed']:.9g}", f"{x['measured']:.9g}")
             for x in row["worst"]
         ]
-        parts += [table(["position", ">claimed", ">measured"], worst)] * bool(worst)
+        if worst:
+            parts.append(table(["position", ">claimed", ">measured"], worst))
+    for row in (row for row in rows if row["verdict"] == "skipped"):
+        parts += "", f"Operand {row['operand']} was not checked: {row['reason']}."
     return render(*parts)
 
 
@@ -85,16 +113,21 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     if candidate is not None and g is None:  # a candidate was computed for some G: that of `grad`
         g = Number(1.0, device.upload)
 
+    if wrt is not None:
+        check_wrt(op, wrt)
     rows, rng = [], np.random.default_rng(options["seed"])
     with watch.phase("compute"):
-        for number in tensor_operands(op) if wrt is None else [wrt]:
-            checker = Checker(op, number, g, rng)
-            verdict = checker.run(rtol, options["atol"], candidate)
-            if device is not cpu and checker.differs_on_cpu(rtol):
-                verdict.faults.append("the GPU and the CPU compute different gradients")
-            rows.append(_row(number, loaded[call.words[number]].name, verdict))
+        function = OpFunction(op)
+        for number in tensor_operands(function) if wrt is None else [wrt]:
+            verdict = check_gradient(function, number, rng, g, candidate, rtol, options["atol"])
+            reason = None
+            if verdict.blindness:
+                reason = _advice(verdict.blindness, op.shape(), candidate is not None)
+            rows.append(_row(number, loaded[call.words[number]].name, verdict, reason))
+    if not rows:
+        raise Refusal("nothing was checked: the operands are all numbers; name one with --wrt")
     if all(row["verdict"] == "skipped" for row in rows):
-        raise Refusal("nothing was checked: every stored entry, if any, is at a kink or not finite")
+        raise Refusal(f"nothing was checked: {rows[0]['reason']}")
     passed = all(row["verdict"] != "fail" for row in rows)
     report = {"op": call.name, "device": device.name, "passed": passed, "operands": rows}
     answer(
@@ -115,7 +148,7 @@ command = ForAnyOp(
         ),
         option("--candidate", type=PATH, metavar="FILE", help="A gradient to judge."),
         option("--seed", type=COUNT, default=0, metavar="S", help="[default: 0]"),
-        option("--rtol", type=NOT_NEGATIVE, default=1e-5, metavar="X", help="[default: 1e-5]"),
+        option("--rtol", type=NOT_NEGATIVE, default=RTOL, metavar="X", help="[default: 1e-5]"),
         option(
             "--atol",
             type=NOT_NEGATIVE,
