@@ -1,4 +1,4 @@
-"""Reading zip archives of .npy members."""
+"""Reading zip archives: the arrays of an .npz, or files of any format."""
 
 import importlib.util
 import struct
@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from isal import isal_zlib
 
+from spcli.formats import bundle
+from spcli.formats.bundle import is_litter, is_named_as_tensor
 from spcli.formats.npy import Content, NpyArray
-from spcli.formats.source import Source
+from spcli.formats.source import Source, suffix_of
+from spcli.formats.stored import Contents
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 
@@ -31,6 +34,8 @@ class _Plain(Content):
     """A stored member, which is mapped, not copied."""
 
     def __init__(self, source: Source, entry: zipfile.ZipInfo) -> None:
+        if not 0 <= entry.header_offset < len(source.buffer):
+            raise Refusal(f"{entry.filename} is damaged: it starts outside the file")
         lengths = LOCAL_HEADER.unpack(source.read_at(entry.header_offset, LOCAL_HEADER.size).data)
         start = entry.header_offset + LOCAL_HEADER.size + sum(lengths)
         if start + entry.file_size > len(source.buffer):
@@ -78,17 +83,46 @@ class _Packed(Content):
         return _Packed(self.archive, self.entry)
 
 
+def _open(source: Source) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(source.file)
+    except zipfile.BadZipFile as error:
+        raise Refusal("its zip directory is missing or damaged: is it cut off?") from error
+
+
+def _files(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    entries = {entry.filename: entry for entry in archive.infolist()}
+    return {x: entry for x, entry in entries.items() if not (x.endswith("/") or is_litter(x))}
+
+
+def is_npz(source: Source) -> bool:
+    """Whether its tensors are all in .npy files. Beside those, an .npz may hold anything."""
+    paths = _files(_open(source))
+    others = [path for path in paths if not path.endswith(".npy")]
+    if len(others) == len(paths):
+        return not paths
+    return suffix_of(source.name) == "npz" or not any(map(is_named_as_tensor, others))
+
+
+def contents(source: Source) -> Contents:
+    """Of an archive that is no .npz."""
+    from spcli.formats import foreign
+
+    files = _files(archive := _open(source))
+    if not any(map(is_named_as_tensor, files)):
+        foreign.check_zip(files)
+    return bundle.contents(source, files, lambda entry: (archive.open(entry), entry.file_size))
+
+
 class Archive:
+    """The arrays of an .npz, by name."""
+
     def __init__(self, source: Source) -> None:
-        self.source, self.buffer = source, source.buffer
-        try:
-            self.zip = zipfile.ZipFile(source.file)
-        except zipfile.BadZipFile as error:
-            raise Refusal("its zip directory is missing or damaged: is it cut off?") from error
+        self.source, self.buffer, self.zip = source, source.buffer, _open(source)
         self.entries = {
-            entry.filename.removesuffix(".npy"): entry
-            for entry in self.zip.infolist()
-            if entry.filename.endswith(".npy")
+            path.removesuffix(".npy"): entry
+            for path, entry in _files(self.zip).items()
+            if path.endswith(".npy")
         }
 
     def __contains__(self, name: str) -> bool:

@@ -12,8 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from isal import isal_zlib
 
+from spcli.formats import mat4
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Stored, checked_sizes, checked_values, in_order, sole
+from spcli.formats.stored import (
+    Contents,
+    Stored,
+    check_dense_shape,
+    checked_sizes,
+    checked_values,
+    complex_of,
+    entries_in_use,
+    in_order,
+    sole,
+)
 from spcli.kernels.canonical import checked_csr
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
@@ -41,6 +52,11 @@ NUMERIC_CLASSES = dict(
 )
 IS_LOGICAL, IS_COMPLEX = 0x200, 0x800
 SUITESPARSE_MATRIX = "Problem/A"
+DEEPEST_FIELD = 32
+OCTAVE_LOGICAL_SPARSE = (
+    "a logical matrix is marked as dense but has a sparse one's parts, as Octave saves it: "
+    "in Octave, save double(A) instead"
+)
 
 
 class Element(NamedTuple):
@@ -63,7 +79,15 @@ class Element(NamedTuple):
     def numbers(self) -> Array:
         if self.type not in ELEMENT_TYPES:
             raise Refusal(f"it is damaged: {self.type} is no type of number")
-        return np.frombuffer(self.content, self.endian + ELEMENT_TYPES[self.type])
+        dtype = np.dtype(self.endian + ELEMENT_TYPES[self.type])
+        if len(self.content) % dtype.itemsize:
+            raise Refusal("it is damaged: an element ends inside a number")
+        return np.frombuffer(self.content, dtype)
+
+    def first_integer(self) -> int:
+        if not (numbers := self.numbers()).size or numbers.dtype.kind == "f":
+            raise Refusal("it is damaged: a variable lacks an integer")
+        return int(numbers[0])
 
     def inflated(self, whole: bool) -> "Element":
         """The matrix inside, or only its head."""
@@ -90,7 +114,7 @@ def _next(parts: Iterator[Element]) -> Element:
 class Variable(Stored):
     def __init__(self, element: Element) -> None:
         self.element, head = element, element.inflated(whole=False).parts(whole=False)
-        self.flags = int(_next(head).numbers()[0])
+        self.flags = _next(head).first_integer()
         self.matlab_class = self.flags & 0xFF
         self.sizes = _next(head) if self.matlab_class != OPAQUE else element
         self.name = bytes(_next(head).content).decode(errors="replace")
@@ -107,7 +131,7 @@ class Variable(Stored):
         if not self.is_record:
             return
         body = self.body()
-        width, names = int(_next(body).numbers()[0]), bytes(_next(body).content)
+        width, names = _next(body).first_integer(), bytes(_next(body).content)
         for number, field in enumerate(body):
             name = names[number * width :][:width].partition(b"\0")[0]
             if field.content:
@@ -122,30 +146,35 @@ class Variable(Stored):
             return real.numbers()[:count].astype(np.bool_)
         values = real.numbers()[:count].astype(NUMERIC_CLASSES[self.matlab_class], copy=False)
         if self.flags & IS_COMPLEX:
-            values = values.astype(np.result_type(values.dtype, np.complex64))
-            values.imag = _next(body).numbers()[:count].reshape(values.shape)
+            values = complex_of(values, _next(body).numbers()[:count])
         return checked_values(values)
 
     def load(self) -> Tensor:
         shape, body = checked_sizes(self.sizes.numbers()), self.body()
         if self.matlab_class != SPARSE:
             values = self.values(body, math.prod(shape) + 1)
+            if self.flags & IS_LOGICAL and next(body, None):
+                raise Refusal(OCTAVE_LOGICAL_SPARSE)
             if values.size != math.prod(shape):
                 raise Refusal("lengths disagree: its values do not fill its shape")
-            return Dense(values.reshape(shape, order="F"))
+            return Dense(values.reshape(check_dense_shape(shape, values.dtype), order="F"))
         rows, indptr = (checked_values(_next(body).numbers()) for _ in range(2))
-        entries = max(0, int(indptr[-1]))  # the arrays may have spare room
+        entries = entries_in_use(indptr)
         columns = checked_csr(shape[::-1], indptr, rows[:entries], self.values(body, entries))
         return in_order(columns, shape, (1, 0))
 
 
 def _with_fields(name: str, variable: Variable) -> Iterator[tuple[str, Variable]]:
+    if name.count("/") > DEEPEST_FIELD:
+        raise Refusal(f"its structs are nested more than {DEEPEST_FIELD} deep")
     yield name, variable
     for field, inner in variable.fields():
         yield from _with_fields(f"{name}/{field}", inner)
 
 
 def contents(source: Source) -> Contents:
+    if mat4.header_of(source.head):
+        return mat4.contents(source)
     endian = "<" if source.head[HEADER_BYTES - 2 : HEADER_BYTES] == b"IM" else ">"
     found: dict[str, Variable] = {}
     for element in Element(MATRIX, source.buffer[HEADER_BYTES:], endian).parts():

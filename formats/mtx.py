@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Entries, Stored
+from spcli.formats.stored import Contents, Entries, Stored, check_dense_shape
 from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
 from spcli.formats.text.entries import Fields, read_batches
 from spcli.formats.text.lines import Lines, words_of
@@ -19,7 +19,6 @@ from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
 
 FIELDS = {
     "real": "float64",
-    "double": "float64",
     "complex": "complex128",
     "integer": "int64",
     "unsigned-integer": "uint64",
@@ -30,6 +29,15 @@ BANNER_WORDS = {
     "format": ("coordinate", "array"),
     "field": tuple(FIELDS),
     "symmetry": ("general", *SYMMETRIES),
+}
+# What other programs and people write in a banner, and the standard's word for it.
+SPELLINGS = {
+    **dict.fromkeys(("double", "float", "single", "float32", "float64"), "real"),
+    **dict.fromkeys(("int", "long", "int32", "int64"), "integer"),
+    **dict.fromkeys(("unsigned", "unsigned_integer", "uint32", "uint64"), "unsigned-integer"),
+    **dict.fromkeys(("complex64", "complex128"), "complex"),
+    **dict.fromkeys(("skew_symmetric", "skewsymmetric"), "skew-symmetric"),
+    **dict.fromkeys(("unsymmetric", "nonsymmetric", "asymmetric"), "general"),
 }
 # LAGraph's comment for the exact type, which overrides the field.
 C_TYPES = {
@@ -42,13 +50,14 @@ C_TYPES = {
 }
 TYPE_COMMENT = "%%GraphBLAS type"
 SCALAR_COMMENT = "% spcli scalar"  # on a 1 x 1 array that stands for a tensor with no axes
+VECTOR_COMMENT = "% spcli vector"  # on an n x 1 matrix that stands for a tensor with one axis
 
 
 class MatrixMarket(Stored):
     def __init__(self, source: Source) -> None:
         self.lines, self.text_size = Lines(source.stream()), source.size
         self.banner: dict[str, str] = {}
-        self.c_type, self.is_scalar = "", False
+        self.c_type, self.is_scalar, self.is_vector = "", False, False
         for line in self.lines:
             try:
                 if line[0] not in "%#":
@@ -64,13 +73,15 @@ class MatrixMarket(Stored):
         if words[:1] == ["matrixmarket"] and not self.banner:
             if len(words) != 1 + len(BANNER_WORDS):
                 raise Refusal("the banner must give an object, a format, a field and a symmetry")
-            self.banner = dict(zip(BANNER_WORDS, words[1:], strict=True))
+            standard = [SPELLINGS.get(word, word) for word in words[1:]]
+            self.banner = dict(zip(BANNER_WORDS, standard, strict=True))
             for role, word in self.banner.items():
                 if word not in (known := BANNER_WORDS[role]):
                     raise Refusal(f"unknown {role} {quoted(word)}: expected {', '.join(known)}")
         elif words[:2] == ["graphblas", "type"]:
             self.c_type = C_TYPES.get(" ".join(words[2:]), "")
         self.is_scalar |= line == SCALAR_COMMENT
+        self.is_vector |= line == VECTOR_COMMENT
 
     def read_sizes(self, words: list[str]) -> None:
         if not self.banner:
@@ -82,7 +93,6 @@ class MatrixMarket(Stored):
         if len(numbers) != rank + is_sparse:
             raise Refusal(f"{len(numbers)} sizes, where a {kind} {storage} has {rank + is_sparse}")
         self.shape = check_shape(tuple(numbers[:rank]))
-        self.layout = "dense" if not is_sparse else "csr" if rank == 2 else "coo"
 
         count = numbers[-1] if is_sparse else math.prod(self.shape)
         if self.symmetry != "general":
@@ -102,15 +112,22 @@ class MatrixMarket(Stored):
             if is_sparse and self.symmetry != "general"
             else None,
         )
-        self.size = self.fields.size(self.text_size) * (1 + (self.symmetry != "general"))
+        self.size = self.fields.size(self.text_size)
+        if self.symmetry != "general":
+            self.size *= 2
+        elif self.is_vector and self.shape[1:] == (1,):
+            self.shape = self.shape[:1]
+        self.layout = "dense" if not is_sparse else "csr" if len(self.shape) == 2 else "coo"
 
     def outline(self) -> Coo | None:
         return None if self.layout == "dense" else empty_like(self.shape, self.fields.dtype)
 
     def batches(self, entries: int | None = None) -> Iterator[Entries]:
         for coords, values in read_batches(self.lines, self.fields, self.text_size, entries):
-            general = self.symmetry == "general"
-            yield (coords, values) if general else mirror(coords, values, self.symmetry)
+            if self.symmetry == "general":
+                yield coords[: len(self.shape)], values  # without a vector's column of ones
+            else:
+                yield mirror(coords, values, self.symmetry)
 
     def load(self) -> Tensor:
         if self.layout != "dense":
@@ -119,6 +136,7 @@ class MatrixMarket(Stored):
         ((_, values),) = read_batches(self.lines, self.fields, self.text_size)
         if self.symmetry == "general":
             shape = () if self.is_scalar and values.size == 1 else self.shape
+            check_dense_shape(shape, values.dtype)
             return Dense(values.reshape(shape, order="F"))
         lower = np.triu_indices(self.shape[0], int(self.symmetry == "skew-symmetric"))[::-1]
         coords, values = mirror(lower, values, self.symmetry)
@@ -131,9 +149,18 @@ def contents(source: Source) -> Contents:
     return Contents.single(MatrixMarket(source))
 
 
+def _as_column(vector: Stream) -> Stream:
+    from spcli.kernels.primitives.rearrange import reshape
+
+    blocks = (reshape(block, (*block.shape, 1)) for block in vector.blocks)
+    return vector._replace(shape=(*vector.shape, 1), blocks=blocks)
+
+
 def chunks(stream: Stream) -> Iterator[bytes | memoryview]:
     from spcli.formats.text.printer import lines_of
 
+    if is_vector := len(stream.shape) == 1:
+        stream = _as_column(stream)
     is_dense = stream.layout == "dense"
     is_pattern = stream.all_true and not is_dense
     field = (
@@ -147,6 +174,8 @@ def chunks(stream: Stream) -> Iterator[bytes | memoryview]:
         header.append(f"{TYPE_COMMENT} {c_type}")
     if not stream.shape:
         header.append(SCALAR_COMMENT)
+    if is_vector:
+        header.append(VECTOR_COMMENT)
     header.append(" ".join(map(str, sizes if is_dense else (*sizes, stream.nnz))))
     yield "\n".join([*header, ""]).encode()
     yield from lines_of(stream, with_values=not is_pattern)

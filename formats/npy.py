@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, DenseArray, FileArray
+from spcli.formats.stored import Contents, DenseArray, FileArray, check_dense_shape
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import DType, Shape, check_shape
+from spcli.kernels.tensor import DType, Shape
 
 LONGEST_HEADER = 10240  # NumPy refuses longer ones
 
@@ -50,11 +50,11 @@ class NpyArray(FileArray):
         self._lock, self._whole = threading.Lock(), None
 
     def check(self) -> None:
-        check_shape(self.shape)
+        check_dense_shape(self.shape, self.dtype)
         if self.dtype.hasobject:
             raise Refusal("it holds Python objects, which are never unpickled")
         if (there := self.size - self.start) != self.nbytes:
-            hint = ": it is cut off" * (there < self.nbytes)
+            hint = ": it is cut off" if there < self.nbytes else ""
             raise Refusal(f"an array has {there:,} bytes, but declares {self.nbytes:,}{hint}")
 
     def read(self) -> Array:

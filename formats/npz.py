@@ -1,5 +1,6 @@
-""".npz as SciPy, pydata/sparse and graph data sets write it."""
+""".npz as SciPy, pydata/sparse, Binsparse and graph data sets write it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -65,6 +66,14 @@ def _dia(shape: Shape, offsets: Array, diagonals: Array) -> Tensor:
     return checked_coo(shape, [rows[inside], columns[inside]], diagonals[which, columns][inside])
 
 
+def _text(array: FileArray) -> str:
+    if (cells := array.read()).size != 1 or cells.dtype.kind not in "SU":
+        raise Refusal(f"it has an array of {cells.dtype} where one text is expected")
+    encoding = "utf-8" if cells.dtype.kind == "S" else "utf-32-le"
+    little_endian = cells.astype(cells.dtype.newbyteorder("<"))
+    return little_endian.tobytes().decode(encoding, errors="replace").rstrip("\0")
+
+
 class _Row(FileArray):
     """One axis's indices, in the array of all coordinates."""
 
@@ -105,8 +114,7 @@ class _Keys:
 
     def format(self) -> str:
         if "format" in self:
-            name = self["format"].read().item()
-            return (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).lower()
+            return _text(self["format"]).lower()
         if "compressed_axes" in self:
             return "gcxs"
         if "indptr" in self:  # CSR, unless the pointers show otherwise
@@ -153,11 +161,30 @@ class _Keys:
         return Compressed(shape, *parts, order=(0, 1) if kind == "csr" else (1, 0))
 
 
+class _Binsparse:
+    """The arrays of a Binsparse tensor, whose header is the array `binsparse`."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+
+    def names(self) -> set[str]:
+        from spcli.formats.binsparse import ARRAY_NAMES
+
+        return {"binsparse", *(x for x in self.archive.entries if re.fullmatch(ARRAY_NAMES, x))}
+
+    def stored(self) -> Stored:
+        from spcli.formats.binsparse import described
+
+        return described(_text(self.archive["binsparse"]), self.archive.__getitem__)
+
+
 def contents(source: Source) -> Contents:
     archive = Archive(source)
     prefixes = [name.removesuffix("data") for name in archive.entries if name.endswith("data")]
     groups = {prefix.rstrip("_."): _Keys(archive, prefix) for prefix in ("", *prefixes)}
-    sparse = {name: keys for name, keys in groups.items() if keys.is_sparse()}
+    sparse: dict[str, _Keys | _Binsparse] = {x: own for x, own in groups.items() if own.is_sparse()}
+    if "binsparse" in archive:
+        sparse[""] = _Binsparse(archive)
     taken = {name for keys in sparse.values() for name in keys.names()}
     others = [name for name in archive.entries if name not in taken]
     dense = [name for name in others if archive[name].dtype.kind in "biufc"]
@@ -167,7 +194,8 @@ def contents(source: Source) -> Contents:
     def open_member(name: str) -> Stored | None:
         if name in sparse:
             return sparse[name].stored()
-        return DenseArray(archive[name]) if name in archive else None
+        key = name if name in archive else name.removesuffix(".npy")
+        return DenseArray(archive[key]) if key in archive else None
 
     def extras() -> Iterator[str]:
         yield from (name for name in others if name not in dense)

@@ -14,10 +14,19 @@ import numpy as np
 from spcli.formats import compression
 from spcli.formats.spool import Spool
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 
 HEAD = 1 << 16  # bytes from which the format is recognised
 PIPE_BUFFER = 1 << 20
+MOST_COMPRESSIONS = 8  # one around the other
+FARTHEST_PEEK = 1 << 27  # into a pipe, whose bytes are held in memory meanwhile
+
+
+def suffix_of(path: str) -> str:
+    """The last suffix that is not a compression's, in lower case: `tns` for a.tns.gz."""
+    _, *suffixes = os.path.basename(path).lower().split(".")
+    return next((x for x in reversed(suffixes) if x not in compression.CODECS), "")
 
 
 def widen_pipe(descriptor: int) -> None:
@@ -40,13 +49,19 @@ class _Replay(io.RawIOBase):
 
 
 class Source:
-    def __init__(self, file: BinaryIO, name: str, size: int = 0) -> None:
-        """`size` is given for a regular file that is open at its start."""
-        self.name, self.size, self.compression = name, size, ""
-        self.head, self._file = file.read(HEAD), file
-        if kind := compression.recognise(self.head):
+    def __init__(self, file: BinaryIO, name: str, size: int = 0, depth: int = 0) -> None:
+        """`size` is given for a seekable file at its start. `depth` counts the archives around."""
+        self.name, self.size, self.depth = name, size, depth
+        self._file, self._taken = file, file.read(HEAD)
+        layers: list[str] = []
+        while kind := compression.recognise(self._taken):
+            if len(layers) == MOST_COMPRESSIONS:
+                raise Refusal(f"it is compressed more than {MOST_COMPRESSIONS} times over")
+            layers.append(kind)
             self._file = compression.codec(kind).open(self.stream(), "rb")
-            self.head, self.size, self.compression = self._file.read(HEAD), 0, kind
+            self._taken, self.size = self._file.read(HEAD), 0
+        self.head, self.compression = self._taken, ", ".join(layers)
+        self._is_on_disk = bool(self.size) and not depth
 
     @classmethod
     def of_file(cls, file: BinaryIO, name: str) -> "Source":
@@ -55,21 +70,25 @@ class Source:
         whole = stat.S_ISREG(status.st_mode) and file.tell() == 0
         return cls(file, name, status.st_size if whole else 0)
 
-    def is_named(self, suffix: str) -> bool:
-        """A name only settles what the content leaves open."""
-        return suffix in self.name.lower().split(".")[1:][-2:]
+    def peek(self, offset: int, count: int) -> bytes:
+        """Bytes further on, before the content is read. There are none past the end, or too far."""
+        if self._is_on_disk:
+            return os.pread(self._file.fileno(), count, offset)
+        if offset <= FARTHEST_PEEK and (missing := offset + count - len(self._taken)) > 0:
+            self._taken += self._file.read(missing)
+        return self._taken[offset : offset + count]
 
     def stream(self) -> BinaryIO:
-        """The content from its start. Unless it is a regular file, this works only once."""
+        """The content from its start. Unless its size is known, this works only once."""
         if self.size:
             self._file.seek(0)
             return self._file
-        return io.BufferedReader(_Replay(self.head, self._file), HEAD)
+        return io.BufferedReader(_Replay(self._taken, self._file), HEAD)
 
     @cached_property
     def file(self) -> Any:
         """The content, seekable. A pipe is copied into memory, or if large to a temporary file."""
-        if self.size:
+        if self._is_on_disk:
             return self._file
         copy: Any = io.BytesIO()
         stream, limit = self.stream(), min(cpu.free_memory() // 8, 1 << 32)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spcli.kernels.dtypes import DTYPE_NAMES
-from spcli.kernels.errors import Refusal
+from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import Axes, Coo, Dense, DType, Shape, Tensor, check_shape
+from spcli.kernels.tensor import INDEX_LIMIT, Axes, Coo, Dense, DType, Shape, Tensor, check_shape
 
 Entries = tuple[tuple[Array, ...], Array]  # coordinates and values
 
@@ -74,12 +74,19 @@ def sole(names: Sequence[str]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
+def complex_of(real: Array, imaginary: Array) -> Array:
+    real, imaginary = checked_values(real), checked_values(imaginary)
+    if real.shape != imaginary.shape:
+        raise Refusal("lengths disagree: its real and imaginary parts differ in size")
+    values = real.astype(np.result_type(real.dtype, np.complex64))
+    values.imag = imaginary
+    return values
+
+
 def checked_values(array: Array) -> Array:
     """Values as the kernels need them: of a supported type, native, aligned and contiguous."""
     if array.dtype.names in (("real", "imag"), ("r", "i")):
-        real, imaginary = (checked_values(array[name]) for name in array.dtype.names)
-        array = real.astype(np.result_type(real.dtype, np.complex64))
-        array.imag = imaginary
+        array = complex_of(*(array[name] for name in array.dtype.names))
     if (name := array.dtype.name.replace("float16", "float32")) not in DTYPE_NAMES:
         raise Refusal(f"values of type {array.dtype} are not supported")
     if name == "bool":  # a file may hold any byte
@@ -97,8 +104,22 @@ def checked_sizes(sizes: object) -> Shape:
     return check_shape(tuple(map(int, listed)))
 
 
+def check_dense_shape(shape: Shape, dtype: DType) -> Shape:
+    """NumPy refuses huge sizes even where another axis is empty."""
+    if math.prod(filter(None, check_shape(shape))) * max(dtype.itemsize, 1) >= INDEX_LIMIT:
+        raise Refusal(f"a dense tensor cannot have the shape {show_shape(shape)}")
+    return shape
+
+
+def entries_in_use(indptr: Array) -> int:
+    """MATLAB may save spare room after the entries. The last pointer tells where they end."""
+    if indptr.ndim != 1 or not indptr.size or indptr.dtype.kind not in "iu":
+        raise Refusal("its pointers are not a list of integers")
+    return max(0, int(indptr[-1]))
+
+
 def check_fill(fill: Array) -> None:
-    if fill.any():
+    if checked_values(fill).any():
         raise Refusal(f"its fill value is {fill.ravel()[0]}, but absent entries must be zero")
 
 

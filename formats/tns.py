@@ -1,4 +1,4 @@
-"""FROSTT: lines of 1-based indices and a value, with no header. Also a bare number."""
+"""FROSTT: lines of 1-based indices and a value, with no header."""
 
 import re
 from collections.abc import Iterator
@@ -6,20 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Entries, Lazy, Stored
+from spcli.formats.stored import Contents, Entries, Stored
 from spcli.formats.text.entries import Fields, read_batches
 from spcli.formats.text.lines import Lines, words_of
-from spcli.formats.text.numbers import show_number, typed_number, whole_field
+from spcli.formats.text.numbers import show_number, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
 from spcli.kernels.layout import empty_like
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import INDEX_LIMIT, Coo, Number, Shape, Tensor, check_shape
+from spcli.kernels.tensor import INDEX_LIMIT, Coo, Shape, Tensor, check_shape
 
 # Without this comment, each axis is as long as its largest index, and values are float64.
 COMMENT = re.compile(rf"# spcli shape=([0-9,]+) dtype=({'|'.join(DTYPE_NAMES)}) entries=([0-9]+)")
-NAME_IT = "if it is FROSTT (indices and a value), name it .tns"
 
 
 class Frostt(Stored):
@@ -44,14 +43,12 @@ class Frostt(Stored):
             count = whole_field(known[3], "the count")
             self.fields = Fields(self.shape, np.dtype(known[2]), declared=count)
             return True
+        if line.startswith("# spcli shape="):
+            raise Refusal("it is not of the form '# spcli shape=4,5 dtype=int8 entries=3'")
         if not (words := words_of(line)):
             return False
         if len(words) < 2:
             raise Refusal("an entry is indices and a value, separated by blanks and not by commas")
-        # Edge lists and dense tables are lines of numbers too.
-        is_doubtful = all(x.isdigit() for x in words) if len(words) == 2 else "." in words[0]
-        if is_doubtful and not self.source.is_named("tns"):
-            raise Refusal(f"this may be an edge list or a dense table; {NAME_IT}")
         self.fields = Fields(check_shape((INDEX_LIMIT - 1,) * (len(words) - 1)), np.dtype(float))
         self.lines.put_back(line)
         return True
@@ -65,16 +62,10 @@ class Frostt(Stored):
     def load(self) -> Tensor:
         ((coords, values),) = self.batches()
         shape = self.shape or tuple(int(indices.max()) + 1 for indices in coords)
-        if not self.shape and len(shape) == 2 and not self.source.is_named("tns"):
-            is_corner = tuple(indices[0] + 1 for indices in coords) == shape
-            if is_corner and values[0] >= values.size - 1 > 0 and values[0].is_integer():
-                raise Refusal(f"it starts like Matrix Market without its banner; {NAME_IT}")
         return canonical(Coo(shape, coords, values))
 
 
 def contents(source: Source) -> Contents:
-    if (number := typed_number(source.head.decode("utf-8-sig", "replace").strip())) is not None:
-        return Contents.single(Lazy("dense", lambda: Number(number)))
     return Contents.single(Frostt(source))
 
 

@@ -45,9 +45,8 @@ class Found(NamedTuple):
     def load(self) -> Operand:
         inner = self.stored.member
         with blamed(f"{self.name}:{inner}" if inner and not self.member else self.name):
-            cpu.require(
-                self.stored.size * isinstance(self.stored, SparseArrays | DenseArray), "reading it"
-            )
+            if isinstance(self.stored, SparseArrays | DenseArray):  # whose size is exact
+                cpu.require(self.stored.size, "reading it")
             tensor = self.stored.load()
         is_number = isinstance(tensor, Number)
         return Operand(self.name, tensor, "" if is_number else self.format, self.stored.layout)

@@ -1,16 +1,22 @@
 """Damaged files give a tensor or a clean refusal, with every kernel bounds-checked."""
 
+import bz2
+import json
+import lzma
 import os
-import tarfile
 from pathlib import Path
 
+import binsparse
 import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from binsparse.conversions import from_scipy
 from oracle import entries_of, pick
 from test_binary_formats import CELLS, CSC, CSR, write_10x, write_matlab_73
+from test_recognition import bytes_of, pack, write_seurat
 
+from spcli.cli import run
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense
 from spcli.operands import read_operands
@@ -21,12 +27,6 @@ TOKENS = (
         b" "
     )
 )
-
-
-def write_tar(path):
-    scipy.io.mmwrite("inner.mtx", CSR)
-    with tarfile.open(path, "w") as archive:
-        archive.add("inner.mtx")
 
 
 WRITERS = {
@@ -42,9 +42,29 @@ WRITERS = {
     "v73.mat": write_matlab_73,
     "v5.mat": lambda path: scipy.io.savemat(path, {"s": CSC}),
     "v7.mat": lambda path: scipy.io.savemat(path, {"p": {"A": CSC * 1j}}, do_compression=True),
-    "one.tar": write_tar,
-    **dict.fromkeys(["ours.npz", "ours.h5", "ours.h5ad", "ours.tns", "ours.mtx.gz"]),
+    "v4.mat": lambda path: scipy.io.savemat(path, {"s": CSC * 1j, "t": "text"}, format="4"),
+    "dense_v4.mat": lambda path: scipy.io.savemat(path, {"d": CELLS * 1j}, format="4"),
+    "dense_v5.mat": lambda path: scipy.io.savemat(path, {"p": {"d": CELLS[:2, :2] * 1j}}),
+    "column.txt": lambda path: Path(path).write_text("# remark\n1\n-20\n3\n"),
+    "vector.mtx": lambda path: Path(path).write_text(
+        "%%MatrixMarket matrix coordinate real general\n% spcli vector\n3 1 1\n2 1 5\n"
+    ),
+    "binsparse.npz": lambda path: binsparse.save_binsparse(from_scipy(CSR), path),
+    "one.h5seurat": write_seurat,
+    "one.tar": lambda path: pack(path, {"inner.mtx": bytes_of("inner.mtx")}),
+    "one.zip": lambda path: pack(path, {"inner.npz": bytes_of("inner.npz")}),
+    "twice.xz": lambda path: Path(path).write_bytes(lzma.compress(bz2.compress(b"1\n2\n"))),
+    **dict.fromkeys(
+        ["ours.npz", "ours.h5", "ours.h5ad", "ours.tns", "ours.mtx.gz", "ours.npy.zst"]
+    ),
 }
+
+
+def write(spcli, name):
+    if WRITERS[name]:
+        WRITERS[name](name)
+    else:
+        spcli("slice a.mtx :4,:6 -o", name)
 
 
 def mutated(rng, content):
@@ -64,8 +84,7 @@ def mutated(rng, content):
 def read_or_refuse(word):
     try:
         tensor = read_operands([word])[word].tensor
-    except Refusal as refusal:
-        assert not str(refusal).endswith(("index is out of bounds", "negative index"))  # a kernel's
+    except Refusal:
         return False
     if not isinstance(tensor, Dense):
         entries_of(tensor)
@@ -75,11 +94,8 @@ def read_or_refuse(word):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", WRITERS)
 def test_mutated_bytes(spcli, bounds_checked, name):
-    if WRITERS[name]:
-        WRITERS[name](name)
-    else:
-        spcli("slice a.mtx :4,:6 -o", name)
-    original, member = Path(name).read_bytes(), ":s" * (name == "v73.mat")
+    write(spcli, name)
+    original, member = Path(name).read_bytes(), ":s" if name == "v73.mat" else ""
     assert read_or_refuse(name + member)
     for seed in range(ROUNDS):
         print(f"seed {seed}")
@@ -104,3 +120,40 @@ def test_mutated_arrays_under_a_good_checksum(folder, bounds_checked, layout):
         )
         read += read_or_refuse("t.npz")
     assert 0 < read < ROUNDS
+
+
+def test_mutated_binsparse_header(folder, bounds_checked):
+    level = {"level_desc": "sparse", "rank": 2, "level": {"level_desc": "element"}}
+    header = {"version": "0.1", "format": "custom", "shape": [2, 2], "number_of_stored_values": 1}
+    header |= {"custom": {"level": level, "transpose": [1, 0]}, "data_types": {"values": "int64"}}
+
+    def is_read():
+        text = json.dumps(header)
+        np.savez("t.npz", binsparse=text, values=[5], indices_0=[1], indices_1=[0])
+        return read_or_refuse("t.npz")
+
+    assert is_read()
+    for parent in (header, header["custom"], header["data_types"], level):
+        for key, original in parent.items():
+            for parent[key] in (None, -1, 1.5, "x", "complex[bint8]", [[]], [1e99], {"a": 1}):
+                assert not is_read() or (key, parent[key]) == ("transpose", None)
+            parent[key] = original
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("general.mtx", "mtx.check_shape"),
+        ("packed.npz", "npz.checked_sizes"),
+        ("one.zip", "npz.checked_sizes"),
+        ("ours.h5", "binsparse.checked_sizes"),
+        ("10x.h5", "hdf5.heaps._check_local_heap"),  # which h5py calls back
+    ],
+)
+def test_a_bug_in_a_reader_is_no_refusal(spcli, capfdbinary, monkeypatch, name, function):
+    write(spcli, name)
+    monkeypatch.setattr(f"spcli.formats.{function}", lambda first, *_: first.planted)
+    with pytest.raises(AttributeError, match="planted"):
+        read_or_refuse(name)
+    assert run(["convert", name]) == 2
+    assert b"internal error, AttributeError" in capfdbinary.readouterr().err

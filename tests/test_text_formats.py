@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import tarfile
 from pathlib import Path
@@ -47,6 +48,8 @@ def banner(field, symmetry, storage="coordinate"):
         CLEAN.replace("2.5", "+.25E1").replace("1500", "1.5D+03"),
         CLEAN.replace("2 3 ", "2e+00 3.0 "),
         CLEAN.replace("real", "integer"),
+        CLEAN.replace("real", "float"),
+        CLEAN.replace("real general", "Float64 unsymmetric"),
         f"{BANNER}2 3 3\n2 3 1000\n1 1 2.5\n2 3 500\n",
         CLEAN.replace("\n", "\n% caf\xe9\n").encode("latin-1"),
     ],
@@ -121,6 +124,8 @@ def test_other_objects_and_fields(folder):
         load("%%MatrixMarket vector coordinate integer general\n3 1\n2 7\n"), sparse([0, 7, 0])
     )
     assert_same(load("%%MatrixMarket vector array real general\n2\n1\n0\n"), dense([1.0, 0]))
+    old_vector = "%%MatrixMarket tensor coordinate real general\n3 1\n2 7\n"
+    assert_same(load(old_vector), sparse([0, 7.0, 0]))
     cube = "%%MatrixMarket tensor coordinate real general\n1 2 1 1\n1 2 1 5\n"
     assert_same(load(cube), sparse([[[0], [5.0]]]))
     typed = banner("pattern", "general") + "%%GraphBLAS type float\n1 2 1\n1 2\n"
@@ -149,14 +154,31 @@ def test_frostt(refused, folder):
     for text, message in {
         "1 1 2\n1 2\n": "line 2",
         "0 1 2\n": "index 0",
-        "1 2\n1 3\n": "edge list",
-        "1.0 2.0 3.0\n": "dense table",
         "1 1 4\r2 2 3\r": "bare CR",
         "1,2,3\n": "commas",
-        "2 2 1\n1 1 5\n": "banner",
+        "# spcli shape=2,x\n1 1 5\n": "not of the form",
     }.items():
-        (folder / "entries").write_text(text)
-        assert message in refused("convert entries")
+        (folder / "t.tns").write_text(text)
+        assert message in refused("convert t.tns")
+
+
+@pytest.mark.parametrize("layout", ["coo", "dense"])
+@pytest.mark.parametrize("cells", [[0, 2.5, 0, -1], [7], [True, False, True], [0j, 0j]])
+def test_a_vector_is_a_column_to_scipy_and_a_vector_to_us(spcli, cells, layout):
+    np.save("v.npy", cells)
+    spcli(f"convert v.npy --layout {layout} -o v.mtx")
+    column = sp.coo_array(scipy.io.mmread("v.mtx")).toarray()
+    assert column.tolist() == [[cell] for cell in cells]
+    assert_same(load(Path("v.mtx").read_text()), (dense if layout == "dense" else sparse)(cells))
+
+
+def test_a_vector_streams_through_matrix_market(spcli):
+    cells = np.arange(600_000.0) % 3
+    sp.save_npz("v.npz", sp.coo_array(cells))
+    for line in ("v.npz -o v.mtx", "v.mtx -o back.npz"):
+        assert json.loads(spcli(f"convert {line} --max-memory 2M --json").err)["blocks"] > 1
+    np.testing.assert_array_equal(scipy.io.mmread("v.mtx").toarray(), cells[:, None])
+    np.testing.assert_array_equal(sp.load_npz("back.npz").toarray(), cells)
 
 
 def test_suitesparse_archive(spcli, refused, folder):

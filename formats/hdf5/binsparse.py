@@ -1,156 +1,18 @@
-"""Binsparse 0.1: a JSON attribute describes a tensor as a stack of dense and sparse levels."""
+"""Binsparse in HDF5: a group has the header as an attribute, and the arrays as datasets."""
 
 import json
-import math
-import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spcli.formats import arrays
+from spcli.formats.binsparse import ARRAY_NAMES, FORMATS, SPARSE, VERSION, Level, described
 from spcli.formats.hdf5.datasets import write_arrays
-from spcli.formats.hdf5.nodes import Dataset, component, text_attribute
-from spcli.formats.sparse_arrays import Compressed, Coordinates
-from spcli.formats.stored import (
-    FileArray,
-    Lazy,
-    Stored,
-    check_fill,
-    checked_sizes,
-    checked_values,
-    in_order,
-)
-from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
-from spcli.kernels.canonical import check_indices, check_pointers, checked_coo
-from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal
-from spcli.kernels.kernel import Array
-from spcli.kernels.primitives.coordinates import coordinates, unravel
-from spcli.kernels.primitives.rows import expand_rows
+from spcli.formats.hdf5.nodes import component, text_attribute
+from spcli.formats.stored import Stored
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import MAX_RANK, Axes, Dense, Shape, Tensor
 
-KIND = "Binsparse"
-VERSION = "0.1.0"
-COMPONENTS = r"values|fill_value|(indices|pointers_to)_\d+"
-
-
-class Level(NamedTuple):
-    kind: str  # dense or sparse
-    rank: int
-
-
-DENSE, SPARSE, PAIRS = Level("dense", 1), Level("sparse", 1), Level("sparse", 2)
-FORMATS: dict[str, tuple[list[Level], Axes]] = {
-    "DVEC": ([DENSE], (0,)),
-    "CVEC": ([SPARSE], (0,)),
-    "DMATR": ([Level("dense", 2)], (0, 1)),
-    "DMATC": ([Level("dense", 2)], (1, 0)),
-    "CSR": ([DENSE, SPARSE], (0, 1)),
-    "CSC": ([DENSE, SPARSE], (1, 0)),
-    "DCSR": ([SPARSE, SPARSE], (0, 1)),
-    "DCSC": ([SPARSE, SPARSE], (1, 0)),
-    "COOR": ([PAIRS], (0, 1)),
-    "COOC": ([PAIRS], (1, 0)),
-}
-ALIASES = {"DMAT": "DMATR", "COO": "COOR"}
-
-
-class Values(FileArray):
-    """The values as they are meant: `iso[T]` is one for all, and `complex[T]` is pairs of T."""
-
-    def __init__(self, dataset: Dataset, declared: str, count: int) -> None:
-        if not (parts := re.fullmatch(r"(iso\[)?(complex\[)?(\w+)\]{0,2}", declared)):
-            raise Refusal(f"the value type '{declared}' is not known")
-        self.dataset, self.is_iso, self.width = dataset, bool(parts[1]), 2 if parts[2] else 1
-        self.number = np.dtype(bool if parts[3] == "bint8" else parts[3])
-        if dataset.dtype.kind not in "biuf" or not (
-            self.number.kind == "b" or np.can_cast(dataset.dtype, self.number)
-        ):
-            raise Refusal(f"the values are {dataset.dtype}, but declared as {declared}")
-        self.shape = (count,)
-        self.dtype = np.result_type(self.number, np.complex64) if parts[2] else self.number
-        if (there := math.prod(dataset.shape)) != self.width * (1 if self.is_iso else count):
-            raise Refusal(f"lengths disagree: {there:,} numbers for {count:,} values of {declared}")
-
-    def decoded(self, raw: Array, count: int) -> Array:
-        real = np.finfo(self.dtype).dtype if self.width == 2 else self.number
-        values = raw.ravel().astype(real, copy=False).view(self.dtype)
-        if self.is_iso:
-            cpu.require(count * self.dtype.itemsize, "its values")
-            return np.repeat(values, count)
-        return values
-
-    def read(self) -> Array:
-        return self.decoded(self.dataset.read(), self.shape[0])
-
-    def part(self, first: int, last: int) -> Array:
-        span = first * self.width, last * self.width
-        return self.decoded(
-            self.dataset.read() if self.is_iso else self.dataset.part(*span), last - first
-        )
-
-
-def _levels(header: dict[str, Any], rank: int) -> tuple[list[Level], Axes]:
-    name = header.get("format", "custom")
-    if name != "custom":
-        if (known := FORMATS.get(ALIASES.get(name, name))) is None:
-            raise Refusal(f"the Binsparse format '{name}' is not known")
-        return known
-    custom = header.get("custom") or header["tensor"]  # `tensor` and `level_kind` are older names
-    levels, level = list[Level](), custom["level"]
-    while (kind := level.get("level_desc") or level["level_kind"]) != "element":
-        if kind not in ("dense", "sparse") or level["rank"] not in range(1, MAX_RANK + 1):
-            raise Refusal(f"the Binsparse level '{kind}' of rank {level['rank']} is not known")
-        merged = levels.pop().rank if levels and kind == levels[-1].kind == "dense" else 0
-        levels.append(Level(kind, merged + level["rank"]))
-        level = level["level"]
-    return levels, checked_sizes(custom.get("transpose") or list(range(rank)))
-
-
-def _coordinates(
-    levels: list[Level], sizes: Shape, count: int, dataset: Callable[[str], Dataset]
-) -> list[Array]:
-    """Check the levels from the top. Then climb from each value to its index on every axis."""
-    tiers, depth, nodes = [], 0, 1
-    for kind, rank in levels:
-        axes, indices, parents = range(depth, depth + rank), [], None
-        if kind == "dense":
-            nodes *= math.prod(sizes[depth : depth + rank])
-        else:
-            indices = [dataset(f"indices_{axis}").read() for axis in axes]
-            for axis, own in zip(axes, indices, strict=True):
-                check_indices(own, indices[0].size, sizes[axis])
-            if depth:
-                check_pointers(indptr := dataset(f"pointers_to_{depth}").read(), nodes, own.size)
-                parents = expand_rows(indptr.astype(np.int64), own.size)
-            nodes = own.size
-        tiers.append((sizes[depth : depth + rank], indices, parents))
-        depth += rank
-    if nodes != count:
-        raise Refusal(f"lengths disagree: {nodes:,} positions for {count:,} values")
-    cpu.require(8 * count * len(sizes), "its coordinates")
-    coords, at = list[Array](), np.arange(count)
-    for own_sizes, indices, parents in reversed(tiers):
-        if indices:
-            coords[:0], at = [own[at] for own in indices], at if parents is None else parents[at]
-        else:
-            at, *own_coords = unravel(at, (count, *own_sizes))
-            coords[:0] = own_coords
-    return coords
-
-
-def _both_triangles(triangle: Tensor, structure: str) -> Tensor:
-    symmetry = structure.rpartition("_")[0].replace("_", "-")
-    is_square = triangle.ndim == 2 and triangle.shape[0] == triangle.shape[1]
-    if symmetry not in SYMMETRIES or not is_square or isinstance(triangle, Dense):
-        raise Refusal(f"the structure '{structure}' is not known for such a tensor")
-    coords = coordinates(triangle)
-    wrong, cause = TriangleCheck(symmetry)(np.array(coords), triangle.values)
-    if wrong.any():
-        raise Refusal(cause)
-    return checked_coo(triangle.shape, *mirror(coords, triangle.values, symmetry))
+COMPONENTS = ARRAY_NAMES
 
 
 def recognise(node: Any) -> bool:
@@ -158,51 +20,7 @@ def recognise(node: Any) -> bool:
 
 
 def read(group: Any, buffer: memoryview) -> Stored:
-    try:
-        header = json.loads(text_attribute(group, "binsparse"))
-        return _described(header.get("binsparse", header), lambda x: component(group, x, buffer))
-    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
-        raise Refusal(f"its Binsparse header is incomplete or damaged ({error})") from error
-
-
-def _described(header: dict[str, Any], dataset: Callable[[str], Dataset]) -> Stored:
-    if str(header["version"]).split(".")[:2] != VERSION.split(".")[:2]:
-        raise Refusal(f"Binsparse version {header['version']} is not supported, only 0.1")
-    shape = checked_sizes(header["shape"])
-    (count,) = checked_sizes([header["number_of_stored_values"]])
-    levels, order = _levels(header, len(shape))
-    if sorted(order) != list(range(len(shape))) or sum(x.rank for x in levels) != len(shape):
-        raise Refusal(f"its Binsparse format does not fit its {len(shape)} axes")
-    values = Values(dataset("values"), header["data_types"]["values"], count)
-    kinds, sizes = [level.kind for level in levels], tuple(shape[axis] for axis in order)
-
-    def load_dense() -> Tensor:
-        if count != math.prod(shape):
-            raise Refusal(f"lengths disagree: {count:,} values for {math.prod(shape):,} cells")
-        return in_order(Dense(checked_values(values.read())), shape, order)
-
-    def load_sparse() -> Tensor:
-        coords = _coordinates(levels, sizes, count, dataset)
-        by_axis = [coords[order.index(axis)] for axis in range(len(shape))]
-        return checked_coo(shape, by_axis, checked_values(values.read()))
-
-    if "sparse" in kinds and header.get("fill"):
-        check_fill(dataset("fill_value").read())
-    stored: Stored
-    if "sparse" not in kinds:
-        stored = Lazy("dense", load_dense, KIND)
-    elif kinds == ["dense", "sparse"] and levels[1] == SPARSE:
-        last = len(shape) - 1
-        pattern = dataset(f"pointers_to_{last}"), dataset(f"indices_{last}")
-        stored = Compressed(shape, *pattern, values, order, last, KIND)
-    elif kinds == ["sparse"]:
-        coords = [dataset(f"indices_{order.index(axis)}") for axis in range(len(shape))]
-        stored = Coordinates(shape, coords, values, KIND)
-    else:
-        stored = Lazy("csr" if levels == [SPARSE, SPARSE] else "coo", load_sparse, KIND)
-    if (structure := header.get("structure", "general")) == "general":
-        return stored
-    return Lazy(stored.layout, lambda: _both_triangles(stored.load(), str(structure)), KIND)
+    return described(text_attribute(group, "binsparse"), lambda x: component(group, x, buffer))
 
 
 def write(group: Any, stream: Stream, compress: bool) -> None:

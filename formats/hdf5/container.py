@@ -7,14 +7,16 @@ from typing import Any
 
 import h5py
 
-from spcli.formats.hdf5 import anndata, binsparse, matlab, tenx
+from spcli.formats import foreign
+from spcli.formats.hdf5 import anndata, binsparse, matlab, seurat, tenx
 from spcli.formats.hdf5.heaps import open_checked
 from spcli.formats.hdf5.nodes import Dataset, find, has, text_attribute, walk
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, DenseArray, Stored, sole
 
-CONVENTIONS = (binsparse, anndata, matlab, tenx)
+CONVENTIONS = (binsparse, anndata, matlab, seurat, tenx)
 DEFAULTS = ("", "X", "Problem/A")  # Binsparse's, AnnData's and the SuiteSparse collection's
+JULIA_USER_BLOCKS = (b"Julia data file", b"HDF5-based Julia")
 
 
 def convention_of(node: Any) -> ModuleType | None:
@@ -28,6 +30,8 @@ def is_component(group: Any, name: str) -> bool:
 def _default(file: Any, names: list[str]) -> str | None:
     if anndata.is_annotated(file):
         return "X"
+    if seurat.is_seurat(file):
+        return next((name for name in seurat.defaults(file) if name in names), None)
     if has(file, "matrix") and "matrix" in names and has(find(file, "matrix"), "barcodes"):
         return "matrix"
     # MATLAB's cell arrays may be where the matrices are.
@@ -43,13 +47,22 @@ def is_tensor(node: Any) -> bool:
     return node.dtype.kind in "biufc" or node.dtype.names == ("real", "imag")
 
 
+def _is_octave(node: Any) -> bool:
+    """Octave marks its variables. Read as plain datasets, they would come out transposed."""
+    return isinstance(node, h5py.Group) and "OCTAVE_NEW_FORMAT" in node.attrs
+
+
 def _may_hold_tensors(group: Any) -> bool:
     """Tables and MATLAB's bookkeeping hold numbers too, but are listed as no tensors."""
     is_table = text_attribute(group, "encoding-type") == "dataframe"
-    return not (is_table or str(group.name).startswith("/#") or convention_of(group))
+    is_table |= str(group.name).rpartition("/")[2] in seurat.TABLES
+    is_bookkeeping = str(group.name).startswith("/#")
+    return not (is_table or is_bookkeeping or _is_octave(group) or convention_of(group))
 
 
 def contents(source: Source) -> Contents:
+    if source.head.startswith(JULIA_USER_BLOCKS):  # its datasets have their axes reversed
+        raise foreign.JULIA.refusal()
     buffer, file = source.buffer, open_checked(source)
     nodes = dict(walk(file, _may_hold_tensors))
     names = [path for path, node in nodes.items() if node is not None and is_tensor(node)]
@@ -57,8 +70,14 @@ def contents(source: Source) -> Contents:
         names = ["", *(name for name in names if not is_component(file, name))]
     # A link that leads out of the file is listed, so that no other member is read in its place.
     names += [path for path, node in nodes.items() if node is None and "" not in names]
+    octave = [path for path, node in nodes.items() if _is_octave(node)]
+    if octave and not names:
+        raise foreign.OCTAVE.refusal()
+    names += octave
 
     def open_member(name: str) -> Stored | None:
+        if name.strip("/").partition("/")[0] in octave:
+            raise foreign.OCTAVE.refusal()
         if (node := find(file, name)) is None:
             return anndata.old_field(file, name, buffer)
         if convention := convention_of(node):

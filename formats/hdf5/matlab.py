@@ -6,7 +6,15 @@ import h5py
 import numpy as np
 
 from spcli.formats.hdf5.nodes import Dataset, attribute, component, has, text_attribute
-from spcli.formats.stored import Lazy, Stored, checked_sizes, checked_values, in_order
+from spcli.formats.stored import (
+    Lazy,
+    Stored,
+    check_dense_shape,
+    checked_sizes,
+    checked_values,
+    entries_in_use,
+    in_order,
+)
 from spcli.kernels.canonical import checked_csr
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense, Tensor
@@ -38,21 +46,20 @@ def read(node: Any, buffer: memoryview) -> Stored:
             return Dense(values(dataset).T)
         if 0 not in (shape := checked_sizes(dataset.read().ravel())):  # it holds its own shape
             raise Refusal("it is marked as empty, but its shape has cells")
-        return Dense(np.zeros(shape, dtype))
+        return Dense(np.zeros(check_dense_shape(shape, dtype), dtype))
 
     def load_sparse() -> Tensor:
         indptr = component(node, "jc", buffer).read()
-        shape = checked_sizes(
-            [np.asarray(attribute(node, "MATLAB_sparse")).item(), indptr.size - 1]
-        )
+        entries, height = entries_in_use(indptr), np.ravel(attribute(node, "MATLAB_sparse"))
+        shape = checked_sizes([*height.tolist(), indptr.size - 1])
         rows, data = np.zeros(0, np.int32), np.zeros(0, dtype)
         if has(node, "ir") or has(node, "data"):  # an all-zero matrix has neither
             rows, data = (
                 component(node, "ir", buffer).read(),
                 values(component(node, "data", buffer)),
             )
-            if rows.shape == data.shape and rows.ndim == 1:  # MATLAB may save spare room
-                rows, data = rows[: indptr[-1]], data[: indptr[-1]]
+            if rows.shape == data.shape and rows.ndim == 1:
+                rows, data = rows[:entries], data[:entries]
         return in_order(checked_csr(shape[::-1], indptr, rows, data), shape, (1, 0))
 
     is_dense = isinstance(node, h5py.Dataset)

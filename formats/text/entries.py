@@ -17,6 +17,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import DType, Shape, index_dtype
 
 GROWTH = 16  # of the arrays, when the file's size does not tell how long they will be
+COMMA_ADVICE = "; write decimals with a point, and separate fields by blanks"
 
 # Given some entries' coordinates and values: which are wrong, and why.
 Check = Callable[[Array, Array], tuple[Array, str]]
@@ -30,7 +31,9 @@ class Fields(NamedTuple):
     has_values: bool = True  # if not, every value is 1
     declared: int | None = None  # the number of lines, where a header gives it
     may_be_real: bool = False  # a fraction turns integers into float64
+    real_by_notation: bool = False  # so does any number that is not typed as an integer
     check: Check | None = None
+    advice: str = ""  # ends the refusal of a line that is not so many numbers
 
     @property
     def width(self) -> int:
@@ -64,11 +67,11 @@ def _fault(words: list[str], fields: Fields) -> str:
     rank, expected = len(fields.sizes), len(fields.sizes) + fields.width
     for word in words:
         if field_value(word) is None:
-            comma = "; write decimals with a point, and separate fields by blanks" * ("," in word)
-            return f"{quoted(word)} is not a number{comma}"
+            advice = fields.advice or (COMMA_ADVICE if "," in word else "")
+            return f"{quoted(word)} is not a number{advice}"
     if len(words) != expected:
         hint = "an extra column" if len(words) > expected else "is the file cut off?"
-        return f"{len(words)} columns, where {expected} are expected ({hint})"
+        return f"{len(words)} columns, where {expected} are expected ({hint}){fields.advice}"
     for axis, word in enumerate(words[:rank]):
         if fault := _index_fault(word, axis, fields.sizes):
             return fault
@@ -102,6 +105,8 @@ class _Arrays:
         self.coords, self.values = coords, values
 
     def parse(self, slab: Slab) -> None:
+        if self.fields.real_by_notation and not slab.has_only_integers():
+            self.turn_real()
         self.make_room(slab.entries)
         fields, first, kind = self.fields, self.used, value_kind(self.dtype)
         bits = self.values.view(np.uint32 if kind == SINGLE else np.uint64)
@@ -128,11 +133,14 @@ class _Arrays:
         value = field_value(words[-1])
         if not self.fields.may_be_real or value is None or is_whole(value):
             raise slab.refusal(entry, _fault(words, self.fields))
-        self.fields = self.fields._replace(dtype=FLOAT64, may_be_real=False)
+        self.turn_real()
+        self.parse(slab)
+
+    def turn_real(self) -> None:
+        self.fields = self.fields._replace(dtype=FLOAT64, may_be_real=False, real_by_notation=False)
         integers, self.dtype = self.values, FLOAT64
         self.values = np.empty(integers.size, FLOAT64)
         self.values[: self.used] = integers[: self.used]
-        self.parse(slab)
 
     def check(self, slab: Slab, new: slice) -> None:
         fields, values = self.fields, self.values[new]

@@ -52,6 +52,13 @@ class Slab:
         entry_line = re.compile(rb"^[ \t\r]*+[^\n%#]", re.MULTILINE)
         return [match.start() for match in entry_line.finditer(self.buffer, 0, self.size)]
 
+    def has_only_integers(self) -> bool:
+        """Whether nothing but digits and signs is typed outside comments."""
+        text = self.buffer[: self.size]
+        if not text.translate(None, b"0123456789+- \t\r\n"):  # far quicker than the search
+            return True
+        return not re.search(rb"(?m)^[-+0-9 \t\r]*+[^\n%#]", text)
+
     def words(self, entry: int) -> list[str]:
         start = self._entry_starts[entry]
         line = self.buffer[start : self.buffer.index(b"\n", start)]

@@ -1,0 +1,41 @@
+"""Text with no banner: one number is a scalar, and one column of numbers a dense vector."""
+
+from spcli.formats.reading import lone_number
+from spcli.formats.source import Source
+from spcli.formats.stored import Contents, Lazy, Stored
+from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.text.lines import Lines, words_of
+from spcli.formats.text.numbers import field_value, quoted
+from spcli.kernels.dtypes import INT64
+from spcli.kernels.errors import Refusal
+from spcli.kernels.tensor import Dense, Number, Tensor
+
+TABLE_ADVICE = (
+    "; a table with no banner is read only if it is one column of numbers, with any header after"
+    " a #. If its lines are indices from 1 and a value (FROSTT), name the file .tns; otherwise"
+    " save it as Matrix Market, .npz or .npy"
+)
+
+
+class Column(Stored):
+    layout = "dense"
+
+    def __init__(self, source: Source) -> None:
+        self.lines, self.size = Lines(source.stream()), source.size
+        if (first := next((line for line in self.lines if words_of(line)), None)) is None:
+            raise Refusal("it is empty but for comments")
+        word, *others = words_of(first)
+        if others or field_value(word) is None:
+            raise self.lines.refusal(f"{quoted(first)} is not one number{TABLE_ADVICE}")
+        self.lines.put_back(first)
+
+    def load(self) -> Tensor:
+        fields = Fields((), INT64, real_by_notation=True, advice=TABLE_ADVICE)
+        ((_, values),) = read_batches(self.lines, fields, self.size)
+        return Number(values.item()) if values.size == 1 else Dense(values)
+
+
+def contents(source: Source) -> Contents:
+    if (number := lone_number(source)) is not None:
+        return Contents.single(Lazy("dense", lambda: Number(number)))
+    return Contents.single(Column(source))
