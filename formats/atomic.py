@@ -4,33 +4,36 @@ import contextlib
 import ctypes
 import io
 import os
-import stat
+import threading
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
-_fallocate = getattr(ctypes.CDLL(None), "fallocate64", None)  # Linux only, and never emulated
-_drafts: set[str] = set()
+from spcli.formats import permissions
+
+OPEN_FILES = "/proc/self/fd"
+FLUSH_STEP = 1 << 23  # bytes
+START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+_libc = ctypes.CDLL(None)
+
+_temporary_paths: set[str] = set()
+_naming = threading.RLock()  # held while a temporary path comes into being
 
 
-class _Draft(io.FileIO):
-    failure: OSError | None = None  # kept, since h5py may swallow or disguise it
-
-    def write(self, chunk: Any) -> int:
-        """Blocks are reserved first. ext4 otherwise stalls the rename until it has placed them."""
-        if _fallocate:
-            span = self.tell(), memoryview(chunk).nbytes
-            _fallocate(self.fileno(), KEEP_SIZE, *map(ctypes.c_int64, span))
-        try:
-            return super().write(chunk)
-        except OSError as error:
-            self.failure = self.failure or error
-            raise
+def remove_temporary_paths() -> None:
+    """For a process that is about to die. Its other threads can make no more of them."""
+    _naming.acquire()
+    for path in list(_temporary_paths):
+        _remove(path)
 
 
-def _raise_failure(file: Any) -> None:
-    if file.raw.failure:
-        raise file.raw.failure
+def _remove(path: str) -> None:
+    if os.path.isdir(path):
+        import shutil
+
+        shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+    _temporary_paths.discard(path)
 
 
 @contextlib.contextmanager
@@ -38,61 +41,100 @@ def scratch_folder() -> Iterator[str]:
     """A temporary folder that goes even if the process is told to stop."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(prefix="spcli-", ignore_cleanup_errors=True) as folder:
-        _drafts.add(folder)
-        yield folder
-    _drafts.discard(folder)
-
-
-def remove_drafts() -> None:
-    """For a process that is told to stop."""
-    for draft in list(_drafts):
-        if os.path.isdir(draft):
-            import shutil
-
-            shutil.rmtree(draft, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-
-
-@contextlib.contextmanager
-def draft_beside(target: str) -> Iterator[BinaryIO]:
-    """A new file in the target's folder. It is removed afterwards, unless it was renamed."""
-    draft = os.path.join(os.path.dirname(target), f".spcli-{os.urandom(6).hex()}.tmp")
-    # A private file's content must not be readable while it is written, either.
-    mode = 0o600 if os.path.exists(target) else 0o666
-    _drafts.add(draft)
+    with _naming:
+        _temporary_paths.add(folder := tempfile.mkdtemp(prefix="spcli-"))
     try:
-        raw = _Draft(draft, "x+", opener=lambda path, flags: os.open(path, flags, mode))
-        with io.BufferedRandom(raw) as file:
-            try:
-                yield file
-            finally:
-                _raise_failure(file)
+        yield folder
     finally:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        _drafts.discard(draft)
+        _remove(folder)
+
+
+def _open_nameless(folder: str, mode: int) -> int | None:
+    """A file that vanishes however the process ends. None where it could not be named later."""
+    if os.path.isdir(OPEN_FILES):
+        with contextlib.suppress(OSError):  # NFS and FAT have no such files
+            return os.open(folder, os.O_TMPFILE | os.O_RDWR, mode)
+    return None
+
+
+class _Draft(io.FileIO):
+    """The target's successor, in the target's folder.
+
+    Its blocks are not reserved ahead. That would be a little faster, but ext4 would no longer flush
+    a new file that the user then moves over an old one.
+    """
+
+    def __init__(self, target: str) -> None:
+        folder = os.path.dirname(target)
+        self.target, self.replaces = target, os.path.exists(target)
+        self.path = os.path.join(folder, f".spcli-{os.urandom(6).hex()}.tmp")
+        self.failure: OSError | None = None  # kept, since h5py may swallow or disguise it
+        self.unflushed = 0
+        # A private file's content must not be readable while it is written, either.
+        mode = 0o600 if self.replaces else 0o666
+        descriptor = _open_nameless(folder, mode)
+        self.is_nameless = descriptor is not None
+        if descriptor is None:
+            with _naming:
+                descriptor = os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode)
+                _temporary_paths.add(self.path)
+        super().__init__(descriptor, "r+")
+
+    def write(self, chunk: Any) -> int:
+        """Write at most one step. The buffered file above this one comes back with the rest."""
+        step = memoryview(chunk).cast("B")[:FLUSH_STEP]
+        try:
+            written = super().write(step)
+        except OSError as error:
+            self.failure = self.failure or error
+            raise
+        self.unflushed += written
+        if self.replaces and self.unflushed >= FLUSH_STEP:
+            # The disk works while we go on, which leaves little for the sync at the end.
+            whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
+            _libc.sync_file_range(self.fileno(), *whole_file, START_WRITING)
+            self.unflushed = 0
+        return written
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure
+
+    def _link(self, path: str) -> None:
+        # Only when it is given a descriptor does Python call linkat, which follows the link.
+        os.link(f"{OPEN_FILES}/{self.fileno()}", path, src_dir_fd=self.fileno())
+
+    def publish(self) -> None:
+        """Take the target's name. If that is in use, first get the content onto the disk."""
+        self.raise_failure()
+        if self.is_nameless:
+            with contextlib.suppress(FileExistsError):
+                return self._link(self.target)
+        with contextlib.suppress(FileNotFoundError):
+            permissions.inherit(self.fileno(), self.target)
+            os.fsync(self.fileno())
+        if self.is_nameless:  # a link cannot replace a file, so it goes by a second name
+            with _naming:
+                self._link(self.path)
+                _temporary_paths.add(self.path)
+        self.close()  # on NFS, a full disk may show only now
+        os.replace(self.path, self.target)
+
+
+def check_creatable(target: str) -> None:
+    with _Draft(target) as draft:
+        _remove(draft.path)
 
 
 @contextlib.contextmanager
-def replacing(target: str, durable: bool) -> Iterator[BinaryIO]:
-    """A file that takes the target's place, owner and permissions once it is written.
-
-    If `durable`, it is on the disk by then, so that not even a power cut loses both.
-    """
-    with draft_beside(target) as file:
-        yield file
-        _raise_failure(file)
-        with contextlib.suppress(FileNotFoundError):
-            old = os.stat(target)
-            for owner in (-1, old.st_uid):  # only root may give a file away
-                with contextlib.suppress(OSError):
-                    os.fchown(file.fileno(), owner, old.st_gid)
-            with contextlib.suppress(OSError):  # some file systems have no permissions
-                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-        if durable:
+def replacing(target: str) -> Iterator[BinaryIO]:
+    """A file that takes the target's place once it is written. A crash leaves one or the other."""
+    draft = _Draft(target)
+    try:
+        with io.BufferedRandom(draft) as file:
+            yield file
             file.flush()
-            os.fsync(file.fileno())
-        file.close()  # a full disk may show only now
-        os.replace(file.name, target)
+            draft.publish()
+    finally:
+        _remove(draft.path)
+        draft.raise_failure()

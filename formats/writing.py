@@ -2,17 +2,16 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, BinaryIO
 
-from spcli.formats import atomic, compression
-from spcli.formats.reading import binary_format, blamed, listing, open_source, split_member
+from spcli.formats import atomic, compression, gaps
+from spcli.formats.reading import binary_format, blamed, is_hdf5, listing, open_source, split_member
 from spcli.formats.source import Source, widen_pipe
 from spcli.formats.spool import Spool, replay
 from spcli.kernels.errors import Refusal
@@ -71,7 +70,6 @@ class OutputPath:
         self.path, self.name = path, "standard output" if path == "-" else path
         self.descriptor = _descriptor(path)
         self.target = os.path.realpath(path)
-        self.is_original = False  # the old file holds data that running again would not bring back
         with blamed(self.name, "write"):
             try:
                 self.mode = os.stat(
@@ -85,8 +83,7 @@ class OutputPath:
             if self.mode and self.descriptor is None and not os.access(path, os.W_OK):
                 raise OSError(errno.EACCES, path)
             if self.is_file:
-                with atomic.draft_beside(self.target):
-                    pass
+                atomic.check_creatable(self.target)
 
     @property
     def is_pipe(self) -> bool:
@@ -102,7 +99,7 @@ class OutputPath:
 
     def open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         if self.is_file:
-            return atomic.replacing(self.target, self.is_original)
+            return atomic.replacing(self.target)
         if self.descriptor is None:
             return open(self.path, "wb")
         sys.stdout.flush()
@@ -111,8 +108,7 @@ class OutputPath:
 
     def write_chunks(self, chunks: Iterable[Any]) -> None:
         with blamed(self.name, "write"), self.open() as file:
-            for chunk in chunks:
-                file.write(chunk)
+            gaps.write_all(file, chunks)
 
 
 class Destination(OutputPath):
@@ -121,7 +117,7 @@ class Destination(OutputPath):
     def __init__(self, word: str, to: str | None, compress: bool = False, force: bool = False):
         path, self.member = _split_member(word)
         super().__init__(path)
-        self.compress, self.is_original = compress, bool(self.member)
+        self.compress = compress
         named, self.codec = _suffixes(path)
         self.format = named or to  # None for standard output, until the operands tell
         with blamed(self.name, "write"):
@@ -151,9 +147,11 @@ class Destination(OutputPath):
         with open(self.path, "rb") as file:
             try:
                 source = Source.of_file(file, self.path)
+                kind = binary_format(source.head)
+                is_container = kind in CONTAINERS if kind else is_hdf5(source)
             except Exception:  # not even its compression is sound
                 return
-            if binary_format(source.head) not in CONTAINERS:
+            if not is_container:
                 return
             try:
                 contents = open_source(source).contents
@@ -164,7 +162,7 @@ class Destination(OutputPath):
                     f"cannot tell what it holds ({error}); --force replaces it"
                 ) from error
         if others:
-            member = "name a member as PATH:MEMBER, or " * (self.format in HDF5_FORMATS)
+            member = "name a member as PATH:MEMBER, or " if self.format in HDF5_FORMATS else ""
             raise Refusal(f"replacing it would lose {listing(others)}; {member}use --force")
 
     def settle(self, default: str) -> None:
@@ -179,24 +177,22 @@ class Destination(OutputPath):
             raise Refusal(f"{self.name}: {self.format} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])
 
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Two commands that add members to one file take turns, so that both members stay."""
-        folder = os.open(os.path.dirname(self.target), os.O_RDONLY)
-        try:
-            with contextlib.suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(folder, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(folder)
-
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
         from spcli.formats.hdf5.members import write
 
-        if self.member and os.path.exists(self.target):
-            for chunk in replay(open(self.target, "rb")):  # noqa: SIM115
-                file.write(chunk)
+        if self.member and os.path.exists(self.target) and os.path.getsize(self.target):
+            from spcli.formats.hdf5.repack import copy_file
+
+            copy_file(self.target, file)
         write(stream, file, self.format == "h5ad", self.member, self.compress)
+
+    def _turn(self) -> contextlib.AbstractContextManager[None]:
+        """Two commands that add members to one file take turns, so that both members stay."""
+        if not self.member:
+            return contextlib.nullcontext()
+        from spcli.formats.turns import turn_at
+
+        return turn_at(self.target)
 
     def _chunks(self, stream: Stream) -> Iterable[Any]:
         if self.format in HDF5_FORMATS:  # HDF5 needs to seek
@@ -208,11 +204,12 @@ class Destination(OutputPath):
     def write(self, stream: Stream) -> None:
         with blamed(self.name, "write"):
             if self.format in HDF5_FORMATS and self.is_file and not self.codec:
-                with (
-                    self._alone() if self.member else contextlib.nullcontext(),
-                    self.open() as file,
-                ):
+                with self._turn(), self.open() as file:
                     self._write_hdf5(stream, file)
                 return
             chunks = self._chunks(stream)
-        self.write_chunks(compression.compressed(chunks, self.codec) if self.codec else chunks)
+        if self.codec:
+            from spcli.formats.compressors import COMPRESSORS
+
+            chunks = COMPRESSORS[self.codec](gaps.in_order(chunks))
+        self.write_chunks(chunks)

@@ -17,19 +17,41 @@ from typing import NoReturn
 from spcli.progress import progress
 
 STARTED = time.perf_counter()
+# The signals that end a process and come from outside it. Python cannot handle a fault (SIGBUS).
+FATAL_SIGNALS = (
+    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGABRT, signal.SIGUSR1, signal.SIGUSR2,
+    signal.SIGALRM, signal.SIGTERM, signal.SIGXCPU, signal.SIGVTALRM, signal.SIGPROF, signal.SIGIO,
+    signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)  # fmt: skip
+M_ARENA_MAX = -8  # for glibc's mallopt
 
 
-def _stop(number: int, _: object) -> NoReturn:
-    if remove_drafts := getattr(sys.modules.get("spcli.formats.atomic"), "remove_drafts", None):
-        remove_drafts()
+def _die_of(number: int, _: object) -> NoReturn:
+    """Clean up, and let the signal end the process: only then does a shell stop its loop."""
+    atomic = sys.modules.get("spcli.formats.atomic")  # absent or half imported, early in a run
+    if remove_temporary_paths := getattr(atomic, "remove_temporary_paths", None):
+        remove_temporary_paths()
     progress.erase()
-    os._exit(128 + number)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process is immune to its own signals
+
+
+def _spare_address_space() -> None:
+    """glibc reserves 64 MB for each thread's heap, which counts against `ulimit -v`."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        import ctypes
+
+        with contextlib.suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def main() -> NoReturn:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
-            signal.signal(number, _stop)
+    for number in FATAL_SIGNALS:
+        # One that is ignored, as under nohup, or that a profiler handles, stays so.
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            signal.signal(number, _die_of)
+    _spare_address_space()
     # A closed stream's number must not go to the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:

@@ -8,7 +8,6 @@ import click
 import numpy as np
 
 from spcli.device_choice import DeviceChoice
-from spcli.formats.reading import split_member
 from spcli.formats.writing import TEXT_FORMATS, Destination, OutputPath
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
@@ -124,8 +123,6 @@ class Job:
     def deliver(self, stream: Stream, layout: str) -> None:
         facts = {"shape": stream.shape, "dtype": stream.dtype.name, "nnz": stream.nnz}
         facts |= {"name": self.out.name, "layout": layout}
-        inputs = {os.path.realpath(split_member(operand.name)[0]) for operand in self.operands}
-        self.out.is_original |= self.out.target in inputs
         with self.watch.phase("write"):
             if self.out.descriptor is not None and os.isatty(self.out.descriptor):
                 progress.finish()

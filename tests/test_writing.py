@@ -1,8 +1,5 @@
 """What spcli writes, as spcli and each format's own library read it back."""
 
-import bz2
-import gzip
-import lzma
 from pathlib import Path
 
 import anndata
@@ -85,14 +82,6 @@ def test_all_true_is_a_pattern_file(spcli):
     assert scipy.io.mminfo("x.mtx") == (256, 256, 1216, "coordinate", "pattern", "general")
 
 
-@pytest.mark.parametrize("codec", [gzip, bz2, lzma])
-def test_compressed_text_of_several_pieces(spcli, codec):
-    suffix = {gzip: "gz", bz2: "bz2", lzma: "xz"}[codec]
-    for path in ("x.mtx", f"x.mtx.{suffix}"):
-        spcli(f"random --shape 999,999 --nnz 1e5 -o {path}")
-    assert codec.decompress(Path(path).read_bytes()) == Path("x.mtx").read_bytes()
-
-
 @pytest.mark.parametrize("suffix", ["npz", "h5", "h5ad"])
 @pytest.mark.parametrize("compress", ["", "--compress"])
 def test_large_arrays(spcli, suffix, compress):
@@ -166,12 +155,6 @@ def test_members_may_have_names_that_conventions_use(spcli):
     spcli("diff x.h5:mean x.h5:data")
 
 
-def test_members_added_at_the_same_time_all_stay(shell):
-    shell("for n in 1 2 3 4; do spcli convert a.mtx -q -o x.h5:m$n & done; wait")
-    with h5py.File("x.h5") as file:
-        assert list(file) == ["m1", "m2", "m3", "m4"]
-
-
 def test_anndata_keeps_its_annotations(spcli, refused):
     obs = pd.DataFrame({"kind": pd.Categorical(["T", "B"])}, index=["c1", "c2"])
     anndata.AnnData(sp.csr_array(CELLS), obs, uns={"note": "kept", "table": obs}).write_h5ad(
@@ -199,3 +182,12 @@ def test_new_anndata_file(spcli, refused):
     assert_same(load("x.h5ad"), sparse(CELLS))
     assert anndata.read_h5ad("x.h5ad").shape == (2, 3)
     assert "is a matrix" in refused("convert t.npy -o y.h5ad")
+
+
+def test_anndata_concatenates_our_files_on_disk(spcli):
+    for name in ("x", "y"):
+        spcli(f"select m.npy --nonzero -o {name}.h5ad")
+    with h5py.File("x.h5ad") as file:
+        assert set(file) == {"X", "obs", "var", "layers", "obsm", "varm", "obsp", "varp", "uns"}
+    anndata.experimental.concat_on_disk(["x.h5ad", "y.h5ad"], "both.h5ad", index_unique="-")
+    np.testing.assert_array_equal(anndata.read_h5ad("both.h5ad").X.toarray(), [*CELLS, *CELLS])

@@ -25,6 +25,8 @@ PLACES = {
     "raw/X": ("obs", "raw/var"),
     "uns": (),
 }
+# A new file has these though they are empty, since anndata's concat_on_disk fails without them.
+FOLDERS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
 VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0", "csr_matrix": "0.1.0", "csc_matrix": "0.1.0"}
 COMPONENTS = "data|indices|indptr"
 MARKS = {"encoding-type", "encoding-version", "_index", "column-order"}
@@ -118,6 +120,8 @@ def write(file: Any, member: str, stream: Stream, compress: bool) -> None:
         _mark(file, "anndata")
         for table, rows in zip(tables, shape, strict=True):
             _add_table(file, table, rows)
+        for folder in FOLDERS:
+            _mark(file.create_group(folder), "dict")
     for axis, table in enumerate(tables):
         if (names := _row_names(find(file, table))) is None:
             raise Refusal(f"{member} needs the table {table}, which the file lacks")

@@ -11,6 +11,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import DType
 
+ALIGNMENT = {"alignment_threshold": 1 << 12, "alignment_interval": 64}  # so datasets can be mapped
 CHUNK_BYTES = 1 << 20
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 

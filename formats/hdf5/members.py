@@ -6,14 +6,13 @@ import h5py
 
 from spcli.formats.hdf5 import anndata, binsparse
 from spcli.formats.hdf5.container import convention_of, is_component, is_tensor
+from spcli.formats.hdf5.datasets import ALIGNMENT
 from spcli.formats.hdf5.heaps import open_checked
 from spcli.formats.hdf5.nodes import find, has, text_attribute
-from spcli.formats.reading import binary_format
+from spcli.formats.reading import is_hdf5
 from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream
-
-ALIGNMENT = {"alignment_threshold": 1 << 12, "alignment_interval": 64}  # so datasets can be mapped
 
 
 def check_member(file: Any, member: str, force: bool) -> None:
@@ -37,7 +36,7 @@ def check_member(file: Any, member: str, force: bool) -> None:
 def check_existing(path: str, member: str, force: bool) -> bool:
     """Whether the file that is to get a member is an AnnData file."""
     with open(path, "rb") as raw:
-        if binary_format((source := Source.of_file(raw, path)).head) != "h5" or source.compression:
+        if (source := Source.of_file(raw, path)).compression or not is_hdf5(source):
             raise Refusal("it is not a plain HDF5 file, so it cannot be given a member")
         with open_checked(source) as file:
             check_member(file, member, force)
