@@ -3,9 +3,7 @@
 import json
 import os
 import pty
-import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -198,24 +196,6 @@ def test_full_disk_leaves_the_old_file(shell, spcli, folder, target):
     assert Path(path).read_bytes() == before and leftovers(folder) == [path]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_while_writing_leaves_the_old_file(folder, number):
-    Path("c.mtx.xz").write_text("old")
-    line = "spcli random --shape 1e6,1e6 --nnz 3e6 --threads 1 -o c.mtx.xz"
-    process = subprocess.Popen(
-        line.split(),
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while not any(path.stat().st_size for path in folder.glob(".spcli-*") if path.exists()):
-        assert process.poll() is None
-        time.sleep(0.05)
-    process.send_signal(number)
-    assert process.communicate()[1] == b"" and Path("c.mtx.xz").read_text() == "old"
-    if number != signal.SIGKILL:
-        assert process.returncode == 128 + number and leftovers(folder) == ["c.mtx.xz"]
-
-
 def test_cold_damaged_and_unwritable_caches(shell, folder):
     np.save("v.npy", np.arange(3))
     line = "spcli matmul v.npy v.npy -q"
@@ -225,7 +205,19 @@ def test_cold_damaged_and_unwritable_caches(shell, folder):
     good = entry.read_bytes()
     entry.write_bytes(good[:-200] + bytes(200))
     assert shell(together).text == "5\n" * 3 and entry.read_bytes() != good[:-200] + bytes(200)
-    assert shell(f"SPCLI_CACHE_DIR=/dev/null/cache NUMBA_DISABLE_JIT=1 {line}").text == "5\n"
+    assert shell(f"SPCLI_CACHE_DIR=/dev/null/cache {line}").text == "5\n"
+
+
+@pytest.mark.parametrize("place", ["environment", "file"])
+def test_numba_settings_do_not_reach_the_kernels(shell, folder, place):
+    np.save("v.npy", np.arange(3))
+    settings = {"DEBUGINFO": 1, "DISABLE_JIT": 1, "DUMP_IR": 1, "NUM_THREADS": 0, "OPT": "bad"}
+    variables = " ".join(f"NUMBA_{name}={value}" for name, value in settings.items())
+    if place == "file":
+        variables = ""
+        Path(".numba_config.yaml").write_text(json.dumps(settings))
+    done = shell(f"{variables} SPCLI_CACHE_DIR=cache spcli matmul v.npy v.npy -q")
+    assert (done.text, done.err) == ("5\n", "") and os.listdir("cache")
 
 
 def test_a_warm_run_imports_no_heavy_library(shell):

@@ -1,12 +1,12 @@
 """Kernel -> object code, through Numba. Imported only when the cache has no entry."""
 
-import os
 import re
 from functools import cache
 from typing import Any
 
-# Users' settings must not reach cached code. Optimising once, below, halves the time.
-os.environ.update(NUMBA_BOUNDSCHECK="0", NUMBA_DISABLE_JIT="0", NUMBA_OPT="0")
+import spcli.kernels.cpu.numba_settings  # noqa: F401  (it must be the first to import Numba)
+
+# isort: split
 
 import llvmlite.binding as llvm
 import numba
