@@ -1,13 +1,25 @@
-"""The cores and the memory that this process may use, container limits included."""
+"""The cores and the memory that this process may use, under cgroups and `ulimit`."""
 
 import contextlib
 import math
 import os
 import re
+import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
+PROC = Path("/proc")
+MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")  # the last is version 1's
+
+# `ulimit -v` and `-d`, with the line of /proc/self/status that shows how much of each is taken.
+ULIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
+# What libraries take of those limits when they are loaded, which may be in the middle of a job.
+LIBRARY_BYTES = {"llvmlite.binding": 170 << 20, "numba": 130 << 20}
+# Each core has threads in two or three pools, with 8 MB of stack each, and a buffer for BLAS.
+BYTES_PER_CORE = 64 << 20
+THREADS_SHARE = 1 / 4  # of the room under a ulimit
 
 
 def _text(path: Path) -> str:
@@ -17,37 +29,65 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _control_groups() -> Iterator[Path]:
-    """The cgroup (version 2) folders whose limits apply, innermost first."""
-    if own := re.search(r"^0::/(.*)", _text(Path("/proc/self/cgroup")), re.MULTILINE):
-        inner = Path(own[1])
-        yield from (CGROUPS / folder for folder in (inner, *inner.parents))
+def _figure(text: str, name: str) -> int:
+    """The number on the line with this name, or 0."""
+    line = re.search(rf"^{name}:?\s+(\d+)", text, re.MULTILINE)
+    return int(line[1]) if line else 0
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The cgroup folders whose limits apply. In a container, only the outermost may exist."""
+    for line in _text(PROC / "self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2 has one tree for all
+            root = CGROUPS
+        elif controller in controllers.split(","):
+            root = CGROUPS / controller
+        else:
+            continue
+        inner = Path(path.lstrip("/"))
+        yield from (root / folder for folder in (inner, *inner.parents))
+
+
+def _room_under_ulimits() -> Iterator[int]:
+    for kind, name in ULIMITS.items():
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            taken = 1024 * _figure(_text(PROC / "self/status"), name)
+            coming = sum(size for name, size in LIBRARY_BYTES.items() if name not in sys.modules)
+            yield limit - taken - coming
+
+
+def _room_in_control_groups() -> Iterator[int]:
+    for group in _control_groups("memory"):
+        limits = [_text(group / name).strip() for name in MEMORY_LIMITS]
+        if numbers := [int(limit) for limit in limits if limit.isdigit()]:
+            # The page cache gives way, so only anonymous memory counts as used.
+            usage = _text(group / "memory.stat")
+            yield min(numbers) - (_figure(usage, "anon") or _figure(usage, "total_rss"))
 
 
 def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    for group in _control_groups():
+    cores = len(os.sched_getaffinity(0))
+    for group in _control_groups("cpu"):
+        setting = _text(group / "cpu.max") or (
+            f"{_text(group / 'cpu.cfs_quota_us')} {_text(group / 'cpu.cfs_period_us')}"
+        )
         with contextlib.suppress(ValueError):  # absent, or "max"
-            quota, period = map(int, _text(group / "cpu.max").split())
-            cores = min(cores, math.ceil(quota / period))
-    return cores
+            quota, period = map(int, setting.split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    for room in _room_under_ulimits():
+        cores = min(cores, int(THREADS_SHARE * room / BYTES_PER_CORE))
+    return max(cores, 1)
 
 
 def free_memory() -> int:
-    if available := re.search(r"MemAvailable: *(\d+) kB", _text(Path("/proc/meminfo"))):
-        free = int(available[1]) * 1024
-    else:
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for group in _control_groups():
-        limit = _text(group / "memory.max").strip()
-        # The page cache gives way, so only anonymous memory counts as used.
-        used = re.search(r"^anon (\d+)", _text(group / "memory.stat"), re.MULTILINE)
-        if limit.isdigit() and used:
-            free = min(free, int(limit) - int(used[1]))
-    return max(free, 0)
+    available = 1024 * _figure(_text(PROC / "meminfo"), "MemAvailable")
+    machine = available or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    beside_threads = (int((1 - THREADS_SHARE) * room) for room in _room_under_ulimits())
+    return max(min([machine, *_room_in_control_groups(), *beside_threads]), 0)
 
 
 def processor_name() -> str:
-    named = re.search(r"model name\s*: (.*)", _text(Path("/proc/cpuinfo")))
+    named = re.search(r"model name\s*: (.*)", _text(PROC / "cpuinfo"))
     return named[1] if named else os.uname().machine
