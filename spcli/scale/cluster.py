@@ -9,7 +9,7 @@ import signal
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -24,10 +24,10 @@ from spcli.kernels.layout import empty_like
 from spcli.kernels.tensor import Shape, Tensor
 from spcli.operands import Found
 from spcli.scale.rows import FileRows, Marks, MemoryRows, Rows
+from spcli.scale.watchdog import Watchdog
 from spcli.scale.work import Parts, Result, Span, Step, ThisProcess, Work
 
 CONNECT_SECONDS = 4
-WORKER_SECONDS = 30
 TASKS_PER_WORKER = 2  # in flight; their results wait on the workers
 Stamp = tuple[int, int] | None
 
@@ -88,7 +88,7 @@ class Cluster(ThisProcess):
         dask.config.set(
             {"logging": {"distributed": "critical"}, "distributed.admin.tick.limit": "1h"}
         )
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        logging.disable()  # Dask, Tornado and asyncio each log a lost connection with a traceback
         warnings.filterwarnings("ignore", module="distributed")
         self.sent: dict[int, tuple[Any, list[int]]] = {}
         self.owned = contextlib.ExitStack()
@@ -97,11 +97,9 @@ class Cluster(ThisProcess):
             self.client = distributed.Client(local or address, timeout=CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise Refusal(f"cannot reach the scheduler at {address}: {error}") from error
-        try:
-            self.client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError as error:
-            raise Refusal(f"the scheduler at {address} has no workers") from error
-        self.workers = sum(self.client.nthreads().values())
+        self.watchdog = Watchdog(self.client)
+        self.watchdog.call(partial(self.client.wait_for_workers, 1))
+        self.workers = max(1, sum(self.watchdog.call(self.client.nthreads).values()))
 
     def _start_local(self, dask: Any, distributed: Any) -> Any:
         """Its processes end quietly with this one: Ctrl-C is for the client alone."""
@@ -126,9 +124,15 @@ class Cluster(ThisProcess):
             return None
         found = rows.found
         stamp = _stamp(path := os.path.realpath(found.path))
-        if not stamp or set(self.client.run(_stamp, path).values()) != {stamp}:
+        if not stamp:
+            return None
+        stamps_on_workers = self.watchdog.call(partial(self.client.run, _stamp, path))
+        if set(stamps_on_workers.values()) != {stamp}:
             return None
         return SharedRows(rows.shape, found.name, path, found.member, stamp)
+
+    def _submit(self, *task: Any) -> Any:
+        return self.watchdog.call(partial(self.client.submit, *task, pure=False))
 
     def _send(self, work: Work) -> tuple[Any, list[int]]:
         """The work with its whole tensors, once; and the places whose blocks go with each task."""
@@ -140,7 +144,7 @@ class Cluster(ThisProcess):
         light.resident, light.op = [], work.op.with_tensors(
             [empty_like(x.shape, x.dtype) if n in remote else x for n, x in enumerate(tensors)]
         )  # fmt: skip
-        future = self.client.submit(_unpack, light, pure=False)
+        future = self._submit(_unpack, light)
         return future, [place for place, rows in remote.items() if not rows]
 
     def map(self, work: Work, step: Step[Result], spans: Iterable[Span]) -> Iterator[Result]:
@@ -149,15 +153,12 @@ class Cluster(ThisProcess):
             self.sent[id(work)] = self._send(work)
         shared, places = self.sent[id(work)]
         futures = (
-            self.client.submit(_on_worker, step, shared, span, work.read(span, places), pure=False)
-            for span in spans
+            self._submit(_on_worker, step, shared, span, work.read(span, places)) for span in spans
         )
         pending = deque(itertools.islice(futures, TASKS_PER_WORKER * self.workers))
         while pending:
-            try:
-                result = pending.popleft().result()
-            except Exception as error:
-                raise Refusal(f"the cluster failed: {type(error).__name__}: {error}") from error
+            future = pending.popleft()
+            result = self.watchdog.call(future.result, future.key)
             if isinstance(result, Refusal):
                 raise result
             pending.extend(itertools.islice(futures, 1))
@@ -167,5 +168,5 @@ class Cluster(ThisProcess):
         return self.map(work, Work.compute, spans)
 
     def close(self) -> None:
-        self.client.close()
+        self.watchdog.close_client()
         self.owned.close()
