@@ -89,7 +89,10 @@ class Differences:
         """What rounding does to the results that these entries feed."""
         fed = self.point.results_fed_by(entries)
         terms = self.xp.where(fed, self.point.weights * self.term_sizes, 0)
-        return ROUNDING_MARGIN * EPSILON * _norm(terms)
+        # Results that share a rounded sum, such as the norm of their row, all err the same way.
+        total = abs(_dot(self.point.weights, self.xp.where(fed, self.point.center, 0)))
+        shared = total * math.sqrt(int(fed.sum()) / entries.size)
+        return EPSILON * (ROUNDING_MARGIN * _norm(terms) + shared)
 
     @cached_property
     def term_sizes(self) -> Array:
@@ -112,7 +115,8 @@ class Differences:
         even = far_up + far_down - 4 * (up + down) + 6 * point.center
         bends = _norm(weights * odd) + _norm(weights * even)
         is_smooth = bends <= SMOOTH * _norm(weights * (up - down)) + ROUNDING_MARGIN * noise
-        return noise + ROUNDING_MARGIN * bends if is_smooth else math.inf
+        shared = abs(_dot(weights, odd)) + abs(_dot(weights, even))  # errors that add up
+        return noise + ROUNDING_MARGIN * (bends + shared) if is_smooth else math.inf
 
     def probe(self, entries: Array) -> bool:
         """Whether the entries could be judged. A failure goes into the verdict.

@@ -71,7 +71,7 @@ class Point:
 
         def draw() -> Array:
             offsets = self.rng.uniform(-0.5, 0.5, like.shape)
-            return offsets + np.copysign(0.5, offsets)
+            return np.asarray(offsets + np.copysign(0.5, offsets))
 
         values = draw() + 1j * draw() if like.dtype.kind == "c" else draw()
         return self.operand.device.upload(np.asarray(values))

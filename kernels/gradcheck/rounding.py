@@ -15,6 +15,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import DType, Tensor
 
 MARGIN = 4
+ONE_ROUNDING = EPSILON / 4  # the typical relative error of one operation
 MOST_TRIALS = 24
 MOST_GROWTH = 1e4  # of an allowance after its first trial: more takes very bad luck
 THINNING = 4  # each round of counting marks one input in this many of the round before
@@ -52,9 +53,10 @@ class Rounding:
                 self.cancelled = self.xp.maximum(self.cancelled, self._saturated_slopes())
             self._make_trial()
             too_large = errors > self.allowance(dtype)
-        zeros = self.xp.flatnonzero(too_large & (self.point.gradient == 0))
+        vanishes = abs(self.point.gradient) <= MARGIN * EPSILON * largest(self.point.weights)
+        zeros = self.xp.flatnonzero(too_large & vanishes)
         if zeros.size:
-            allowed = MARGIN * float(np.finfo(dtype).eps) * self._results_over_entries(zeros)
+            allowed = MARGIN * float(np.finfo(dtype).eps) * self._exactly_cancelled(zeros)
             too_large[zeros] = errors[zeros] > allowed
         return too_large
 
@@ -79,7 +81,7 @@ class Rounding:
         factor = float(point.rng.uniform(0.5, 1))
         scaled = self.cotangent.with_values(factor * self.cotangent.values)
         noise = point.gradient_at(point.operands, scaled) / factor - point.gradient
-        self.cancelled = xp.maximum(self.cancelled, self._finite_sizes(noise) / EPSILON)
+        self.cancelled = xp.maximum(self.cancelled, self._finite_sizes(noise) / ONE_ROUNDING)
         self.trials += 1
 
     def _shaken_off_kinks(self, number: int) -> Tensor:
@@ -125,11 +127,12 @@ class Rounding:
         slopes: Array = 2 * self.xp.minimum(at_zero, nearer)
         return slopes
 
-    def _results_over_entries(self, entries: Array) -> Array:
-        """|G f(x) / x|: the size of terms that cancel exactly, and so show in no trial.
+    def _exactly_cancelled(self, entries: Array) -> Array:
+        """The size of terms that cancel exactly, and so show in no trial: |G f(x)| / min(|x|, 1).
 
         The gradient of x / |x| is 0, but another formula gives G / |x| - G x^2 / |x|^3.
         """
         point = self.point
         fed = self.xp.where(point.results_fed_by(entries), point.weights * point.center, 0)
-        return largest(fed) / point.sizes(entries)
+        sizes: Array = largest(fed) / self.xp.minimum(point.sizes(entries), 1.0)
+        return sizes
