@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 import binsparse
+import h5py
 import numpy as np
 import pytest
 import scipy.io
@@ -120,6 +121,16 @@ def test_mutated_arrays_under_a_good_checksum(folder, bounds_checked, layout):
         )
         read += read_or_refuse("t.npz")
     assert 0 < read < ROUNDS
+
+
+def test_hdf5_pairs_of_a_damaged_float_type(refused):
+    odd, pair = h5py.h5t.IEEE_F64LE.copy(), h5py.h5t.create(h5py.h5t.COMPOUND, 16)
+    odd.set_ebias(4000)  # h5py takes it for a float of 16 bytes
+    pair.insert(b"real", 0, odd)
+    pair.insert(b"imag", 8, h5py.h5t.IEEE_F64LE)
+    with h5py.File("t.h5", "w") as file:
+        h5py.h5d.create(file.id, b"z", pair, h5py.h5s.create_simple((7,)))
+    assert "overlap" in refused("convert t.h5")
 
 
 def test_mutated_binsparse_header(folder, bounds_checked):

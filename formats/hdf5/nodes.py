@@ -3,6 +3,7 @@
 import math
 import posixpath
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import h5py
@@ -12,6 +13,7 @@ from spcli.formats.stored import FileArray
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.tensor import DType
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 MOST_SOFT_LINKS = 16
@@ -73,6 +75,12 @@ def walk(group: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
                 pending.append((f"{prefix}{name}/", node))
 
 
+def _has_overlapping_fields(dtype: DType) -> bool:
+    """h5py widens a damaged number type in place, and libhdf5 then writes past the array."""
+    fields = sorted((offset, own.itemsize) for own, offset, *_ in (dtype.fields or {}).values())
+    return any(start + size > after for (start, size), (after, _) in pairwise(fields))
+
+
 class Dataset(FileArray):
     def __init__(self, dataset: Any, buffer: memoryview) -> None:
         """`buffer` is the whole file."""
@@ -80,6 +88,8 @@ class Dataset(FileArray):
             raise Refusal(f"{dataset.name} keeps its data in another file, which is not read")
         if dataset.shape is None or dataset.dtype.hasobject:
             raise Refusal(f"{dataset.name} does not hold numbers")
+        if _has_overlapping_fields(dataset.dtype):
+            raise Refusal(f"{dataset.name} is damaged: the fields of its type overlap")
         self.dataset, self.buffer = dataset, buffer
         self.shape, self.dtype = dataset.shape, dataset.dtype
 
