@@ -1,10 +1,13 @@
 """Text with no banner: one number is a scalar, and one column of numbers a dense vector."""
 
+import re
+from collections.abc import Iterator
+
 from spcli.formats.reading import lone_number
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, Lazy, Stored
 from spcli.formats.text.entries import Fields, read_batches
-from spcli.formats.text.lines import Lines, words_of
+from spcli.formats.text.lines import Lines, Slab, words_of
 from spcli.formats.text.numbers import field_value, quoted
 from spcli.kernels.dtypes import INT64
 from spcli.kernels.errors import Refusal
@@ -15,13 +18,31 @@ TABLE_ADVICE = (
     " a #. If its lines are indices from 1 and a value (FROSTT), name the file .tns; otherwise"
     " save it as Matrix Market, .npz or .npy"
 )
+ERROR_CELL = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
+
+
+class _Cells(Lines):
+    """A spreadsheet's error, such as #N/A, looks like a comment. Skipping it would lose a row."""
+
+    def __iter__(self) -> Iterator[str]:
+        for line in super().__iter__():
+            if re.fullmatch(ERROR_CELL, line):
+                raise self.refusal(f"{quoted(line)} is not a number")
+            yield line
+
+    def slabs(self) -> Iterator[Slab]:
+        pattern = re.compile(ERROR_CELL.encode())
+        for slab in super().slabs():
+            if cell := pattern.search(slab.buffer, 0, slab.size):
+                raise slab.refusal_at(cell.start(), f"{quoted(cell[0].decode())} is not a number")
+            yield slab
 
 
 class Column(Stored):
     layout = "dense"
 
     def __init__(self, source: Source) -> None:
-        self.lines, self.size = Lines(source.stream()), source.size
+        self.lines, self.size = _Cells(source.stream()), source.size
         if (first := next((line for line in self.lines if words_of(line)), None)) is None:
             raise Refusal("it is empty but for comments")
         word, *others = words_of(first)

@@ -110,6 +110,12 @@ def test_other_tables_are_refused(refused, name, text):
     assert "table" in said and "name the file .tns" in said
 
 
+@pytest.mark.parametrize(("text", "line"), [("#N/A\n1\n2\n", 1), ("1\n2\n#DIV/0!\r\n4\n", 3)])
+def test_a_spreadsheets_error_is_no_comment(refused, text, line):
+    Path("v.csv").write_text(text)
+    assert f"line {line}: '#" in refused("convert v.csv")
+
+
 def test_frostt_needs_its_name_or_the_shape_comment(shell):
     Path("t.tns.gz").write_bytes(gzip.compress(b"1 2 3\n4 5 6\n"))
     assert shell("spcli convert t.tns.gz --to tns | spcli sum").text == "9.0\n"

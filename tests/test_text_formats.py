@@ -176,7 +176,8 @@ def test_a_vector_streams_through_matrix_market(spcli):
     cells = np.arange(600_000.0) % 3
     sp.save_npz("v.npz", sp.coo_array(cells))
     for line in ("v.npz -o v.mtx", "v.mtx -o back.npz"):
-        assert json.loads(spcli(f"convert {line} --max-memory 2M --json").err)["blocks"] > 1
+        spcli(f"convert {line} --max-memory 2M --report r.json")
+        assert json.loads(Path("r.json").read_text())["blocks"] > 1
     np.testing.assert_array_equal(scipy.io.mmread("v.mtx").toarray(), cells[:, None])
     np.testing.assert_array_equal(sp.load_npz("back.npz").toarray(), cells)
 

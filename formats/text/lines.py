@@ -65,7 +65,10 @@ class Slab:
         return words_of(line.decode(errors="replace"))
 
     def refusal(self, entry: int, cause: str) -> Refusal:
-        line = self.first_line + self.buffer.count(b"\n", 0, self._entry_starts[entry])
+        return self.refusal_at(self._entry_starts[entry], cause)
+
+    def refusal_at(self, offset: int, cause: str) -> Refusal:
+        line = self.first_line + self.buffer.count(b"\n", 0, offset)
         return Refusal(f"line {line}: {cause}")
 
 
