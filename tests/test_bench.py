@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from spcli import device_choice
-from spcli.bench import process_cases, recipe_cases, scipy_peer
+from spcli.bench import inputs, peers, process_cases, recipe_cases, scipy_peer
 from spcli.bench.measure import warm_up
 from spcli.commands import devices
+from spcli.commands.bench import SUITES
 from spcli.kernels.gpu import device as gpu_module
 from spcli.kernels.ops import OPS
 
@@ -19,12 +20,15 @@ def test_the_default_suite_has_every_op_and_is_correct(shell):
     assert {*OPS, "grad matmul", "read", "write"} <= {row["op"] for row in rows}
     assert {row["op"] for row in rows if row["engine"] == "scipy"} >= set(OPS)
     assert all(row["correct"] and row["median_seconds"] > 0 for row in rows)
+    checks = {tuple(row["checked_against"]) for row in rows if row["engine"] == "spcli"}
+    assert checks == {("scipy",), ("differences",)} and report["failed_peers"] == []
     assert report["versions"]["scipy"] and report["hardware"]["threads"]
 
 
 @pytest.mark.parametrize("op", ["matmul a.mtx b.mtx", "mul a.mtx -2", "select a.mtx --min 0"])
 def test_the_users_own_files(spcli, op):
-    assert op.split()[0] in spcli(f"bench --repeat 2 {op} --device cpu").text
+    text = spcli(f"bench --repeat 2 {op} --device cpu").text
+    assert op.split()[0] in text and "checked against" in text
 
 
 def test_a_mismatch_is_status_1(spcli, monkeypatch):
@@ -35,9 +39,77 @@ def test_a_mismatch_is_status_1(spcli, monkeypatch):
 def test_scripts_give_what_the_commands_give(folder):
     shop = process_cases.Workshop(str(folder))
     for form in process_cases.FORMATS:
-        assert all(row["correct"] for row in warm_up(shop.op_case("add", "mesh7", 700, form))[0])
-    for case in recipe_cases.recipe_cases(10**4, str(folder)):
-        assert all(row["correct"] for row in warm_up(case)[0]), case.name
+        rows = warm_up(shop.op_case("add", "mesh7", 700, form)).rows
+        assert [row["correct"] for row in rows] == [True, True]
+
+
+@pytest.mark.parametrize("name", recipe_cases.RECIPES)
+def test_recipes_give_what_their_scripts_give(folder, name):
+    if name == "nearest neighbours":
+        pytest.importorskip("sparse_dot_topn")
+    (case,) = recipe_cases.recipe_cases(10**4, str(folder), f"{name},")
+    assert [row["correct"] for row in warm_up(case).rows] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "right", "wrong"),
+    [
+        ("check my kernel", "CHECK", "1e-10", "1e-3"),
+        ("spy", "SPY", "rows * 1024", "(1023 - rows) * 1024"),
+        ("random", "RANDOM", "ENTRIES", "(ENTRIES - 1)"),
+    ],
+)
+def test_recipes_that_write_no_result_tensor_can_fail(
+    folder, monkeypatch, name, script, right, wrong
+):
+    monkeypatch.setattr(recipe_cases, script, getattr(recipe_cases, script).replace(right, wrong))
+    (case,) = recipe_cases.recipe_cases(10**4, str(folder), name)
+    assert [row["correct"] for row in warm_up(case).rows] == [False, False]
+
+
+def test_a_script_that_crashes_is_named(folder, monkeypatch):
+    monkeypatch.setattr(recipe_cases, "SPY", "1 / 0")
+    (case,) = recipe_cases.recipe_cases(10**4, str(folder), "spy")
+    first_run = warm_up(case)
+    assert [row["correct"] for row in first_run.rows] == [None]
+    assert "ZeroDivisionError" in first_run.failed_peers[0]["error"]
+
+
+def test_a_result_without_a_peer_is_not_called_checked(spcli):
+    line = "bench matmul a.mtx b.mtx --top-k 1 --repeat 1 --device cpu"
+    report = json.loads(spcli(line, "--json").text)
+    assert [(x["correct"], x["checked_against"]) for x in report["results"]] == [(None, [])]
+    assert report["failed_peers"] == []
+    assert "not checked" in spcli(line).text
+
+
+@pytest.mark.parametrize("stage", ["converting", "running"])
+def test_a_peer_that_crashes_is_named_with_its_error(spcli, monkeypatch, stage):
+    def crash(*arguments):
+        raise MemoryError("no room")
+
+    if stage == "converting":
+        monkeypatch.setattr(peers, "to_scipy", crash)
+    else:
+        monkeypatch.setitem(scipy_peer.FORMULAS, "add", crash)
+    line = "bench add a.mtx a.mtx --repeat 1 --device cpu"
+    report = json.loads(spcli(line, "--json").text)
+    assert [row["correct"] for row in report["results"]] == [None]
+    (failure,) = report["failed_peers"]
+    assert (failure["engine"], failure["error"]) == ("scipy", "MemoryError: no room")
+    assert "scipy on cpu: MemoryError: no room" in spcli(line).text
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_only_without_a_match_is_an_error_and_builds_nothing(refused, monkeypatch, suite):
+    monkeypatch.setattr(inputs, "random_tensor", lambda *_: pytest.fail("an input was built"))
+    assert "no case has 'typo'" in refused(f"bench --suite {suite} --only typo --device cpu")
+
+
+def test_only_picks_cases_by_name(spcli):
+    report = json.loads(spcli("bench --repeat 1 --device cpu --json --only", "read npz").text)
+    names = {row["case"] for row in report["results"]}
+    assert names == {"read npz, 100,000 entries", "read npz --compress, 100,000 entries"}
 
 
 @pytest.fixture
@@ -52,6 +124,7 @@ def test_bench_on_the_gpu_shows_transfers_apart(spcli, card):
     rows = json.loads(spcli("bench matmul a.mtx b.mtx --repeat 1 --json").text)["results"]
     (row,) = (row for row in rows if row["device"] == "gpu:0")
     assert row["correct"] and row["transfer_seconds"] > 0
+    assert row["checked_against"] == ["spcli on cpu"]
     assert "with transfers" in spcli("bench matmul a.mtx b.mtx --repeat 1 --device gpu").text
 
 

@@ -3,7 +3,7 @@
 import gzip
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import h5py
@@ -85,10 +85,10 @@ def _touched(path: str) -> Tensor:
     return tensor
 
 
-def _format_cases(name: str, tensor: Tensor, folder: str) -> Iterator[Case]:
+def _format_cases(name: str, title: str, tensor: Tensor, folder: str) -> Iterator[Case]:
     (write, read), (suffix, _, compress) = COUNTERPARTS[name], name.partition(" ")
     ours, theirs = (os.path.join(folder, f"{who}.{suffix}") for who in ("ours", "theirs"))
-    title, peer = f"{name}, {tensor.nnz:,} entries", to_scipy(tensor)
+    peer = to_scipy(tensor)
 
     def write_ours() -> None:
         Destination(ours, None, bool(compress), force=True).write(Stream.of(tensor))
@@ -107,8 +107,7 @@ def _format_cases(name: str, tensor: Tensor, folder: str) -> Iterator[Case]:
             ),
         ]
         yield Case(f"write {title}", "write", "writing", engines, tensor.nnz)
-    if not os.path.exists(theirs) or suffix == "mat":
-        write(theirs, peer)
+    write(theirs, peer)  # the case above may not have run
     engines = [
         Engine(OURS, partial(_touched, theirs), lambda x: x),
         Engine("scipy", partial(read, theirs), from_scipy),
@@ -116,7 +115,10 @@ def _format_cases(name: str, tensor: Tensor, folder: str) -> Iterator[Case]:
     yield Case(f"read {title}", "read", "reading", engines, tensor.nnz)
 
 
-def file_cases(entries: int, folder: str) -> Iterator[Case]:
-    a = matrix("mesh27", entries)
+def file_cases(entries: int, folder: str, only: str = "") -> Iterator[Case]:
+    mesh = cache(partial(matrix, "mesh27", entries))
     for name in COUNTERPARTS:
-        yield from _format_cases(name, dense(entries // 100, 100) if name == "npy" else a, folder)
+        title = f"{name}, {entries:,} entries"
+        if only in f"write {title}" or only in f"read {title}":
+            tensor = dense(entries // 100, 100) if name == "npy" else mesh()
+            yield from _format_cases(name, title, tensor, folder)

@@ -10,6 +10,7 @@ from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.tensor import Dense, Shape, Tensor
 
 BLOCK = 8
+MILLION = 10**6
 
 
 def sparse(shape: Shape, entries: int, kind: str = "uniform", seed: int = 0) -> Tensor:

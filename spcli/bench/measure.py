@@ -14,12 +14,17 @@ from spcli.kernels.compare import compare
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
 from spcli.kernels.dtypes import is_integral
+from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Tensor
 
 OURS = "spcli"
 M_MMAP_THRESHOLD, FRESH_FROM = -3, 1 << 22
 COPY_BYTES = 1 << 28
 ROUNDINGS = 1e4  # by which two correct results may differ, relative to the largest value
+
+
+class ProcessFailure(Refusal):
+    """A timed process ended with an error."""
 
 
 class Engine(NamedTuple):
@@ -31,6 +36,13 @@ class Engine(NamedTuple):
     probe: Callable[[], dict[str, float]] = dict  # more figures, from a run of its own
 
 
+class Oracle(NamedTuple):
+    """An independent check of our result that is not timed."""
+
+    name: str
+    accepts: Callable[[Tensor], bool | None]  # None if it can tell nothing
+
+
 class Case(NamedTuple):
     name: str
     op: str
@@ -39,7 +51,14 @@ class Case(NamedTuple):
     entries: int
     flops: float = 0
     operand_bytes: int = 0
-    verify: Callable[[Tensor], bool] | None = None  # for a case that may have no peer
+    oracle: Oracle | None = None  # is asked only if no peer gave a result
+
+
+class FirstRun(NamedTuple):
+    engines: list[Engine]  # those that gave a result
+    rows: list[dict[str, Any]]  # one for each of them; "correct" is None if nothing checked it
+    failed_peers: list[dict[str, str]]
+    result_bytes: int
 
 
 def charge_page_faults() -> None:
@@ -81,31 +100,68 @@ def agree(ours: Tensor, theirs: Tensor) -> bool:
     )
 
 
-def warm_up(case: Case) -> tuple[list[dict[str, Any]], int]:
-    """Each engine's first run, which is checked against ours; and the size of the result."""
-    rows, reference = [], None
-    for engine in case.engines:
-        tensor = engine.tensor(engine.run())
-        if reference is None:
-            reference, is_right = tensor, case.verify is None or case.verify(tensor)
-        else:
-            is_right = agree(reference, tensor)
-        del tensor
-        row: dict[str, Any] = {
-            "case": case.name,
-            "op": case.op,
-            "group": case.group,
-            "engine": engine.name,
+def _row(case: Case, engine: Engine) -> dict[str, Any]:
+    return {
+        "case": case.name,
+        "op": case.op,
+        "group": case.group,
+        "engine": engine.name,
+        "device": engine.device,
+        "finished": engine.is_finished,
+    } | engine.probe()
+
+
+def _failure(case: Case, engine: Engine, error: Exception) -> dict[str, str]:
+    text = str(error) if isinstance(error, ProcessFailure) else f"{type(error).__name__}: {error}"
+    return {"case": case.name, "engine": engine.name, "device": engine.device, "error": text}
+
+
+def _judge_ours(case: Case, result: Tensor, other_rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Our first result is right if a peer has it too. Our own on another device proves nothing."""
+    peers = [row for row in other_rows if row["engine"] != OURS]
+    if peers:
+        agreeing = [row for row in peers if row["correct"]]
+        names = dict.fromkeys(row["engine"] for row in agreeing or peers)
+        return {"correct": bool(agreeing), "checked_against": list(names)}
+    if case.oracle and (is_right := case.oracle.accepts(result)) is not None:
+        return {"correct": is_right, "checked_against": [case.oracle.name]}
+    return {"correct": None, "checked_against": []}
+
+
+def warm_up(case: Case) -> FirstRun:
+    """Run each engine once, and compare the results with that of the first."""
+    first, *others = case.engines
+    reference = first.tensor(first.run())
+    first_row, engines, rows, failed_peers = _row(case, first), [first], [], []
+    for engine in others:
+        try:
+            tensor = engine.tensor(engine.run())
+        except Exception as error:
+            if engine.name == OURS:
+                raise
+            failed_peers.append(_failure(case, engine, error))
+            continue
+        check = {
+            "correct": agree(reference, tensor),
+            "checked_against": [f"{OURS} on {first.device}"],
         }
-        row |= {"device": engine.device, "finished": engine.is_finished, "correct": is_right}
-        rows.append({**row, **engine.probe()})
-    return rows, reference.nbytes if reference else 0
+        del tensor
+        engines.append(engine)
+        rows.append(_row(case, engine) | check)
+    first_row |= _judge_ours(case, reference, rows)
+    return FirstRun(engines, [first_row, *rows], failed_peers, reference.nbytes)
 
 
-def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> list[dict[str, Any]]:
+def mismatches(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in rows if row["correct"] is False]
+
+
+def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> FirstRun:
+    """The first run, with the times of later ones added to its rows."""
     gc.collect()
-    rows, result_bytes = warm_up(case)
-    rounds = [[timed(engine.run)[0] for engine in case.engines] for _ in range(repeat)]
+    first_run = warm_up(case)
+    engines, rows, _, result_bytes = first_run
+    rounds = [[timed(engine.run)[0] for engine in engines] for _ in range(repeat)]
     for row, seconds in zip(rows, zip(*rounds, strict=True), strict=True):
         median = statistics.median(seconds)
         moved = (case.operand_bytes + result_bytes) / median if case.operand_bytes else None
@@ -118,4 +174,4 @@ def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> list[dict[
         row["ratio"] = (
             row["median_seconds"] / ours[row["device"]] if row["engine"] != OURS else None
         )
-    return rows
+    return first_run

@@ -1,6 +1,5 @@
 """An op or a gradient as a case: our engine on each device, and the peers that can do it."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spcli.bench import peers
-from spcli.bench.measure import OURS, Case, Engine, agree, timed
+from spcli.bench.measure import OURS, Case, Engine, Oracle, timed
 from spcli.bench.scipy_peer import finished, from_scipy, has_formula, matmul_gradient, to_scipy
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
@@ -26,10 +25,11 @@ MOST_PEER_POINTERS = 1 << 28  # peers allocate by the shape
 
 
 class Field(NamedTuple):
-    """Who takes part."""
+    """Who takes part, and in which cases."""
 
     devices: Sequence[Device]
     all_peers: bool
+    only: str = ""  # text that the name of a case must have
 
 
 def _finish(result: Tensor, first: Tensor, name: str) -> Tensor:
@@ -65,12 +65,16 @@ def _our_engine(
     return Engine(OURS, run, download, device.name, probe=dict if device is cpu else probe)
 
 
-def _working(engines: Callable[[], Iterator[Engine]]) -> Iterator[Engine]:
-    """A peer that cannot do a job says so with an exception of any kind."""
-    with contextlib.suppress(Exception):
-        for engine in engines():
-            engine.tensor(engine.run())
-            yield engine
+def _prepared(peer: str, device: str, engines: Iterator[Engine]) -> Iterator[Engine]:
+    """A peer that fails while it converts the operands becomes an engine that fails likewise."""
+
+    def fail(error: Exception) -> Any:
+        raise error
+
+    try:
+        yield from engines
+    except Exception as error:
+        yield Engine(peer, partial(fail, error), from_scipy, device)
 
 
 def _peer_engines(name: str, op: Op, layout: str, field: Field) -> Iterator[Engine]:
@@ -81,25 +85,17 @@ def _peer_engines(name: str, op: Op, layout: str, field: Field) -> Iterator[Engi
     if name not in MOVERS:  # peers neither widen integers nor count with bools
         dtype = promote(op.operands)
         op = op.replace(*(x if isinstance(x, Number) else astype(x, dtype) for x in op.operands))
-    yield from _working(partial(peers.scipy_engines, name, op, layout))
+    yield from _prepared("scipy", cpu.name, peers.scipy_engines(name, op, layout))
     if field.all_peers and all(0 < x.ndim <= 2 for x in op.tensors()):
         for device in field.devices:
-            makers: Any = [partial(x, device=device.name) for x in peers.GPU_PEERS]
-            for make in peers.CPU_PEERS if device is cpu else makers:
-                yield from _working(partial(make, name, op, layout))
+            for peer, make in (peers.CPU_PEERS if device is cpu else peers.GPU_PEERS).items():
+                place = () if device is cpu else (device.name,)
+                yield from _prepared(peer, device.name, make(name, op, layout, *place))
 
 
 def _devices(field: Field) -> list[Device]:
     """The CPU always runs: its result is what the others are checked against."""
     return [cpu, *(device for device in field.devices if device is not cpu)]
-
-
-def _on_one_thread(compute: Callable[[], Tensor]) -> Tensor:
-    threads, cpu.threads = cpu.threads, 1
-    try:
-        return compute()
-    finally:
-        cpu.threads = threads
 
 
 def op_case(title: str, name: str, op: Op, field: Field, group: str = "") -> Case:
@@ -111,11 +107,7 @@ def op_case(title: str, name: str, op: Op, field: Field, group: str = "") -> Cas
     others = list(_peer_engines(name, op, compute(op).layout, field))
     flops = 2 * op.scalar_products() if isinstance(op, Matmul) else 0
     sizes = sum(x.nnz for x in op.tensors()), flops, sum(x.nbytes for x in op.tensors())
-
-    def verify(result: Tensor) -> bool:
-        return bool(others) or agree(result, _on_one_thread(lambda: compute(op)))
-
-    return Case(title, name, group, [*ours, *others], *sizes, verify)
+    return Case(title, name, group, [*ours, *others], *sizes)
 
 
 def gradient_case(title: str, name: str, op: Op, wrt: int, field: Field) -> Case:
@@ -128,9 +120,10 @@ def gradient_case(title: str, name: str, op: Op, wrt: int, field: Field) -> Case
         formula = partial(matmul_gradient, a, b, weights, a != 0)
         engines.append(Engine("scipy", lambda: finished(formula(), "csr"), from_scipy))
 
-    def verify(claimed: Tensor) -> bool:
-        return len(engines) > 1 or not check_gradient(OpFunction(op), wrt, rng, g, claimed).faults
+    def fits_differences(claimed: Tensor) -> bool | None:
+        outcome = check_gradient(OpFunction(op), wrt, rng, g, claimed).outcome
+        return None if outcome == "skipped" else outcome == "pass"
 
     tensors = *op.tensors(), g
     sizes = sum(x.nnz for x in tensors), 0, sum(x.nbytes for x in tensors)
-    return Case(title, f"grad {name}", "", engines, *sizes, verify)
+    return Case(title, f"grad {name}", "", engines, *sizes, Oracle("differences", fits_differences))

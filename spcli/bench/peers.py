@@ -1,12 +1,12 @@
 """Other libraries' engines for an op. Each gets our thread count, and operands in its own types."""
 
-import contextlib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,7 @@ def installed(engine: str) -> Any:
     for library in Path(sys.prefix, "lib").glob("libmkl_rt.so*"):  # where pip puts it
         os.environ.setdefault("MKL_RT", str(library))
     warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
-    with contextlib.suppress(ImportError, OSError):
-        return import_module(MODULES[engine])
-    return None
+    return import_module(MODULES[engine]) if find_spec(MODULES[engine]) else None
 
 
 def _is_plain_product(name: str, op: Any) -> bool:
@@ -156,5 +154,6 @@ def cusparse_engines(name: str, op: Any, layout: str, device: str) -> Iterator[E
         yield Engine("cusparse", run, lambda x: from_scipy(x.get()), device, probe=probe)
 
 
-CPU_PEERS = (mkl_engines, graphblas_engines, torch_engines)
-GPU_PEERS = (cusparse_engines, torch_engines)
+Peers = dict[str, Callable[..., Iterator[Engine]]]
+CPU_PEERS: Peers = {"mkl": mkl_engines, "graphblas": graphblas_engines, "torch": torch_engines}
+GPU_PEERS: Peers = {"cusparse": cusparse_engines, "torch": torch_engines}

@@ -4,15 +4,14 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from spcli.bench.file_cases import load
-from spcli.bench.inputs import matrix
-from spcli.bench.measure import OURS, Case, Engine
+from spcli.bench.inputs import MILLION, matrix
+from spcli.bench.measure import OURS, Case, Engine, ProcessFailure
 from spcli.formats.writing import Destination
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Tensor
 
@@ -43,6 +42,10 @@ FORMATS = {
 FORMULAS = {"matmul": "a @ b", "add": "a + b", "transpose": "a.T.tocsr()"}
 
 
+def _title(op: str, kind: str, entries: int, form: str) -> str:
+    return f"{op}, {kind}, {entries:,} entries, {form}"
+
+
 class Workshop:
     """Runs shell lines and scripts in a folder, and reads back what they wrote."""
 
@@ -58,27 +61,46 @@ class Workshop:
     def _run(self, words: list[str]) -> None:
         done = subprocess.run(words, cwd=self.folder, env=self.environment, capture_output=True)
         if done.returncode:
-            raise Refusal(f"a timed process failed: {done.stderr.decode(errors='replace')[-300:]}")
+            last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ProcessFailure(
+                f"a timed process ended with status {done.returncode}: {last_line}"
+            )
 
-    def engine(self, name: str, words: list[str], output: str) -> Engine:
+    def engine(
+        self, name: str, words: list[str], output: str, read: Callable[[str], Tensor]
+    ) -> Engine:
         path = os.path.join(self.folder, output)
 
         def size() -> dict[str, float]:
             return {"file_bytes": os.path.getsize(path)}
 
-        return Engine(name, partial(self._run, words), lambda _: load(path), probe=size)
+        return Engine(name, partial(self._run, words), lambda _: read(path), probe=size)
 
     def case(
-        self, title: str, group: str, entries: int, line: str, output: str, **scripts: str
+        self,
+        title: str,
+        group: str,
+        entries: int,
+        line: str,
+        output: str,
+        scripts: dict[str, str],
+        read: Callable[[str], Tensor] = load,
     ) -> Case:
-        """`line` writes `output`, and each script writes its variable `out`."""
+        """`line` writes `output`, and each script writes its variable `out`.
+
+        `read` takes from such a file what is to be compared.
+        """
         spcli = (
             f'spcli() {{ {shlex.quote(sys.executable)} -m spcli "$@" -q --threads {cpu.threads}; }}'
         )
-        engines = [self.engine(OURS, ["bash", "-eo", "pipefail", "-c", f"{spcli}\n{line}"], output)]
+        engines = [
+            self.engine(OURS, ["bash", "-eo", "pipefail", "-c", f"{spcli}\n{line}"], output, read)
+        ]
         for name, script in scripts.items():
             source = f"{PRELUDE}out = '{name}-{output}'\n{script}"
-            engines.append(self.engine(name, [sys.executable, "-c", source], f"{name}-{output}"))
+            engines.append(
+                self.engine(name, [sys.executable, "-c", source], f"{name}-{output}", read)
+            )
         return Case(title, line.split()[1], group, engines, entries)
 
     def op_case(self, op: str, kind: str, entries: int, form: str, group: str = "") -> Case:
@@ -89,28 +111,35 @@ class Workshop:
         line = f"spcli {op} {' '.join(f'{x}.{suffix}' for x in names)} {compress} -o c.{suffix}"
         reads = "".join(f"{name} = read('{name}.{suffix}')\n" for name in names)
         script = f"{functions}{reads}write(out, {FORMULAS[op]})"
-        title = f"{op}, {kind}, {entries:,} entries, {form}"
+        title = _title(op, kind, entries, form)
         return self.case(
-            title, group or own_group, entries * len(names), line, f"c.{suffix}", scipy=script
+            title, group or own_group, entries * len(names), line, f"c.{suffix}", {"scipy": script}
         )
 
 
-def command_cases(folder: str) -> Iterator[Case]:
-    shop, million = Workshop(folder), 10**6
+def _single_commands() -> Iterator[tuple[str, str, int, str]]:
+    """The op, the kind of matrix, its entries and the format."""
     for form in ("mtx", "npz", "h5"):
         for op in ("matmul", "transpose"):
-            yield shop.op_case(op, "uniform", 4000, form, "under 10,000 entries")
-        for kind, entries in (("mesh27", million), ("mesh7", million), ("power-law", million)):
-            yield shop.op_case("matmul", kind, entries, form)
-        yield shop.op_case("add", "uniform", 5 * million, form)
-        yield shop.op_case("transpose", "uniform", 10 * million, form)
+            yield op, "uniform", 4000, form
+        for kind in ("mesh27", "mesh7", "power-law"):
+            yield "matmul", kind, MILLION, form
+        yield "add", "uniform", 5 * MILLION, form
+        yield "transpose", "uniform", 10 * MILLION, form
     for form in ("mtx.gz", "npz --compress"):
-        yield shop.op_case("matmul", "mesh27", million, form)
-        yield shop.op_case("add", "uniform", million, form)
-    for seed, name in enumerate("ab"):
-        shop.put(f"{name}.npz", matrix("uniform", 5 * million, seed))
-    line = "spcli transpose a.npz | spcli add - b.npz | spcli mul - 2 -o c.npz"
-    script = f"{NPZ}write(out, (read('a.npz').T.tocsr() + read('b.npz')) * 2)"
-    yield shop.case(
-        "three stages, 5,000,000 entries, npz", "", 10 * million, line, "c.npz", scipy=script
-    )
+        yield "matmul", "mesh27", MILLION, form
+        yield "add", "uniform", MILLION, form
+
+
+def command_cases(folder: str, only: str = "") -> Iterator[Case]:
+    shop = Workshop(folder)
+    for op, kind, entries, form in _single_commands():
+        if only in _title(op, kind, entries, form):
+            group = "under 10,000 entries" if entries < 10_000 else ""
+            yield shop.op_case(op, kind, entries, form, group)
+    if only in (title := "three stages, 5,000,000 entries, npz"):
+        for seed, name in enumerate("ab"):
+            shop.put(f"{name}.npz", matrix("uniform", 5 * MILLION, seed))
+        line = "spcli transpose a.npz | spcli add - b.npz | spcli mul - 2 -o c.npz"
+        script = f"{NPZ}write(out, (read('a.npz').T.tocsr() + read('b.npz')) * 2)"
+        yield shop.case(title, "", 10 * MILLION, line, "c.npz", {"scipy": script})

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from spcli.bench.measure import OURS
+from spcli.bench.measure import OURS, mismatches
 from spcli.kernels.errors import show_bytes
 from spcli.tables import Cell, render, table
 from spcli.text import show_rate, show_seconds
@@ -49,6 +49,12 @@ def _rates(row: Row) -> str:
     return f"{row['bytes_per_second'] / 1e9:.1f} GB/s" if row["bytes_per_second"] else ""
 
 
+def _check(row: Row) -> Cell:
+    if row["correct"] is None:
+        return "not checked", "yellow"
+    return ", ".join(row["checked_against"]), "" if row["correct"] else "bold red"
+
+
 def _cells(ours: Row, peers: list[Row], engines: list[str]) -> dict[str, Cell]:
     median, transfer = ours["median_seconds"], ours.get("transfer_seconds")
     sizes = [x.get("peak_bytes") or x.get("file_bytes") for x in (ours, *peers) if x["finished"]]
@@ -62,7 +68,12 @@ def _cells(ours: Row, peers: list[Row], engines: list[str]) -> dict[str, Cell]:
         **{f">{engine}": _ratio(peers, engine) for engine in engines},
         ">with transfers": show_seconds(median + transfer) if transfer else "",
         ">peak memory" if transfer else ">size": " / ".join(map(show_bytes, filter(None, sizes))),
+        "checked against": _check(ours),
     }
+
+
+def _who(row: Row) -> str:
+    return f"{row['case']}: {row['engine']} on {row['device']}"
 
 
 def tables(report: dict[str, Any]) -> str:
@@ -96,6 +107,9 @@ def tables(report: dict[str, Any]) -> str:
     parts.append("Ratios are the peer's time over ours; in brackets, with its output unsorted.")
     compiling = show_seconds(report["compile_seconds"])
     parts.append(f"Compiling and loading kernels took {compiling}, and is in no median.")
-    wrong = (row for row in rows if not row["correct"])
-    parts += ((f"MISMATCH: {x['case']}: {x['engine']} on {x['device']}", "bold red") for x in wrong)
+    for peer in report["failed_peers"]:
+        parts.append((f"PEER FAILED: {_who(peer)}: {peer['error']}", "yellow"))
+    for row in mismatches(rows):
+        others = ", ".join(row["checked_against"])
+        parts.append((f"MISMATCH: {_who(row)} differs from {others}", "bold red"))
     return render(*parts)

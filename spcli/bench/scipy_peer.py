@@ -47,8 +47,6 @@ def _with_values(a: Any, values: Any) -> Any:
 
 def _product(op: Any, a: Any, b: Any) -> Any:
     a, b = (x.T if swap else x for x, swap in ((a, op.transpose_a), (b, op.transpose_b)))
-    if op.top_k or (op.mask is not None and max(a.ndim, b.ndim) > 2):
-        raise NotImplementedError
     return a @ b
 
 
@@ -110,14 +108,19 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 def has_formula(name: str, op: Any) -> bool:
     """Whether the formula above means the same as this op. It may still fail on the operands."""
     used = {key for key, spec in op.options().items() if op.settings[key] is not spec.default}
+    is_csr_matrix = isinstance(op.operands[0], Csr) and op.operands[0].ndim == 2
     is_elementwise = name in ("add", "sub", "mul", "div")
     return all(np.isfinite(x.values).all() for x in op.operands) and not any((
         is_elementwise and ("mask" in used or op.axis != -1),
         name == "div" and not (isinstance(op.operands[1], Dense) and op.operands[1].values.all()),
+        name == "matmul" and bool(op.top_k),
+        name == "matmul" and op.mask is not None and max(x.ndim for x in op.operands) > 2,
+        name == "map" and not hasattr(np, op.function),
+        name in ("map", "softmax", "normalize") and not is_csr_matrix,
         name == "sum" and (op.keepdims or 1 < len(op.axes()) < op.operands[0].ndim),
         name == "softmax" and op.axis not in (-1, 1),
         name == "select" and used != {"tril"},
-        name in ("concat", "select", "normalize") and op.operands[0].ndim != 2,
+        name in ("concat", "select") and op.operands[0].ndim != 2,
         name == "transpose" and op.order() == (0, 1),
     ))  # fmt: skip
 

@@ -1,11 +1,15 @@
-"""The suites of ops. Cases are made one at a time, so only one's inputs are in memory."""
+"""The suites of ops. Cases are made one at a time, so only one's inputs are in memory.
 
-from collections.abc import Iterator
+Inputs are functions, so that none is made for a case that `--only` leaves out.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from spcli.bench.inputs import dense, matrix
+from spcli.bench.inputs import MILLION, dense, matrix
 from spcli.bench.measure import Case
 from spcli.bench.op_cases import Field, gradient_case, op_case
 from spcli.kernels.ops import op_class
@@ -14,84 +18,119 @@ from spcli.kernels.tensor import Number, Tensor
 
 PRODUCT, STREAMING, MASKED = "sparse @ sparse", "sparse @ dense, add, mul, transpose", "masked"
 COLUMNS = 64  # of a dense operand
-MILLION = 10**6
+
+NamedOp = tuple[str, Op]
 
 
-def _op(name: str, *operands: Tensor, **settings: Any) -> tuple[str, Op]:
+def _op(name: str, *operands: Tensor, **settings: Any) -> NamedOp:
     return name, op_class(name)(*operands, **settings)
 
 
+def _result(name: str, *operands: Tensor, **settings: Any) -> Tensor:
+    return _op(name, *operands, **settings)[1].forward()
+
+
+def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
+    """Two matrices, each made when it is first asked for."""
+    return [cache(partial(matrix, kind, entries, seed)) for seed in (0, 1)]
+
+
+def _cases(
+    ops: dict[str, Callable[[], NamedOp]], kind: str, field: Field, group: str = ""
+) -> Iterator[Case]:
+    for formula, make in ops.items():
+        if field.only in (title := f"{formula}, {kind}"):
+            yield op_case(title, *make(), field, group)
+
+
 def products(kind: str, entries: int, field: Field) -> Iterator[Case]:
-    a, b = matrix(kind, entries), matrix(kind, entries, seed=1)
-    if kind in ("tall", "wide"):
-        b = _op("transpose", a)[1].forward()
-        a, b = (b, a) if kind == "tall" else (a, b)
-    yield op_case(f"A @ B, {kind}", *_op("matmul", a, b), field, PRODUCT)
+    a, b = _pair(kind, entries)
+
+    def product() -> NamedOp:
+        if kind == "tall":
+            return _op("matmul", _result("transpose", b()), a())
+        return _op("matmul", a(), _result("transpose", b()) if kind == "wide" else b())
+
+    return _cases({"A @ B": product}, kind, field, PRODUCT)
 
 
 def streaming(kind: str, entries: int, field: Field) -> Iterator[Case]:
-    a, b = matrix(kind, entries), matrix(kind, entries, seed=1)
-    ops = {"A + B": _op("add", a, b), "A * B": _op("mul", a, b), "A.T": _op("transpose", a)}
-    if a.ndim == 2 and kind != "hypersparse":
-        columns = COLUMNS if a.shape[0] < entries else 8
-        ops[f"A @ dense {columns}"] = _op("matmul", a, dense(a.shape[1], columns, like=a))
-        ops["A @ vector"] = _op("matmul", a, dense(a.shape[1], like=a))
-    for title, op in ops.items():
-        yield op_case(f"{title}, {kind}", *op, field, STREAMING)
+    a, b = _pair(kind, entries)
+    ops = {
+        "A + B": lambda: _op("add", a(), b()),
+        "A * B": lambda: _op("mul", a(), b()),
+        "A.T": lambda: _op("transpose", a()),
+    }
+    if kind not in ("hypersparse", "3-D"):
+        columns = 8 if kind == "power-law" else COLUMNS  # it has more rows than entries
+        ops[f"A @ dense {columns}"] = lambda: _op(
+            "matmul", a(), dense(a().shape[1], columns, like=a())
+        )
+        ops["A @ vector"] = lambda: _op("matmul", a(), dense(a().shape[1], like=a()))
+    return _cases(ops, kind, field, STREAMING)
 
 
 def masked(entries: int, field: Field) -> Iterator[Case]:
-    for kind in ("mesh27", "power-law"):
+    def triangles(kind: str) -> NamedOp:
         a = matrix(kind, entries)
-        both = _op("add", a, _op("transpose", a)[1].forward())[1].forward()
-        lower = _op("select", both, tril=-1)[1].forward()
-        yield op_case(
-            f"L @ L on L, {kind}", *_op("matmul", lower, lower, mask=lower), field, MASKED
-        )
-    for kind in ("mesh27", "uniform f32"):
+        lower = _result("select", _result("add", a, _result("transpose", a)), tril=-1)
+        return _op("matmul", lower, lower, mask=lower)
+
+    def scores(kind: str) -> NamedOp:
         mask = matrix(kind, entries // 2)
         q, k = (dense(size, COLUMNS, like=mask) for size in mask.shape)
-        product = _op("matmul", q, k, transpose_b=True, mask=mask)
-        yield op_case(f"Q @ K.T on M, {kind}", *product, field, MASKED)
+        return _op("matmul", q, k, transpose_b=True, mask=mask)
+
+    for kind in ("mesh27", "power-law"):
+        yield from _cases({"L @ L on L": partial(triangles, kind)}, kind, field, MASKED)
+    for kind in ("mesh27", "uniform f32"):
+        yield from _cases({"Q @ K.T on M": partial(scores, kind)}, kind, field, MASKED)
 
 
 def others(entries: int, field: Field) -> Iterator[Case]:
-    a, b = matrix("uniform", entries), matrix("uniform", entries, seed=1)
-    side = a.shape[0]
+    a, b = _pair("uniform", entries)
+
+    def reshaped() -> NamedOp:
+        side = a().shape[0]
+        return _op("reshape", a(), sizes=(1, -1) if side % 2 else (side // 2, -1))
+
+    def every_third_column() -> NamedOp:
+        return _op("slice", a(), indexers=(slice(None), np.arange(0, a().shape[1], 3)))
+
     ops = {
-        "A - B": _op("sub", a, b),
-        "A / 3": _op("div", a, Number(3)),
-        "2 A + A @ B": _op("addmm", a, a, b, beta=2),
-        "row sums": _op("sum", a, axis=(1,)),
-        "column sums": _op("sum", a, axis=(0,)),
-        "log1p": _op("map", a, function="log1p"),
-        "softmax": _op("softmax", a),
-        "normalize": _op("normalize", a),
-        "reshape": _op("reshape", a, sizes=(1, -1) if side % 2 else (side // 2, -1)),
-        "concat columns": _op("concat", a, b, axis=1),
-        "slice columns": _op("slice", a, indexers=(slice(None), np.arange(0, side, 3))),
-        "lower triangle": _op("select", a, tril=-1),
-        "CSR to COO": _op("convert", a),
+        "A - B": lambda: _op("sub", a(), b()),
+        "A / 3": lambda: _op("div", a(), Number(3)),
+        "2 A + A @ B": lambda: _op("addmm", a(), a(), b(), beta=2),
+        "row sums": lambda: _op("sum", a(), axis=(1,)),
+        "column sums": lambda: _op("sum", a(), axis=(0,)),
+        "log1p": lambda: _op("map", a(), function="log1p"),
+        "softmax": lambda: _op("softmax", a()),
+        "normalize": lambda: _op("normalize", a()),
+        "reshape": reshaped,
+        "concat columns": lambda: _op("concat", a(), b(), axis=1),
+        "slice columns": every_third_column,
+        "lower triangle": lambda: _op("select", a(), tril=-1),
+        "CSR to COO": lambda: _op("convert", a()),
     }
-    for title, op in ops.items():
-        yield op_case(f"{title}, uniform", *op, field)
+    return _cases(ops, "uniform", field)
 
 
 def gradients(kind: str, entries: int, field: Field) -> Iterator[Case]:
     """Each beside its forward op."""
-    a, b = matrix(kind, entries), matrix(kind, entries, seed=1)
-    ops = {
-        "A @ B": _op("matmul", a, b),
-        "A @ dense": _op("matmul", a, dense(a.shape[1], COLUMNS)),
-        "A + B": _op("add", a, b),
-        "A * B": _op("mul", a, b),
-        "A.T": _op("transpose", a),
-        "softmax": _op("softmax", a),
+    a, b = _pair(kind, entries)
+    ops: dict[str, Callable[[], NamedOp]] = {
+        "A @ B": lambda: _op("matmul", a(), b()),
+        "A @ dense": lambda: _op("matmul", a(), dense(a().shape[1], COLUMNS)),
+        "A + B": lambda: _op("add", a(), b()),
+        "A * B": lambda: _op("mul", a(), b()),
+        "A.T": lambda: _op("transpose", a()),
+        "softmax": lambda: _op("softmax", a()),
     }
-    for title, (name, op) in ops.items():
-        yield op_case(f"{title}, {kind}, forward", name, op, field)
-        for wrt in range(2 if name == "matmul" else 1):
-            yield gradient_case(f"{title}, {kind}, gradient {wrt}", name, op, wrt, field)
+    for formula, make in ops.items():
+        yield from _cases({formula: make}, f"{kind}, forward", field)
+        for wrt in range(2 if "@" in formula else 1):
+            if field.only in (title := f"{formula}, {kind}, gradient {wrt}"):
+                yield gradient_case(title, *make(), wrt, field)
 
 
 def quick(field: Field) -> Iterator[Case]:

@@ -13,6 +13,7 @@ from spcli.calls import Call, ForAnyOp
 from spcli.formats.atomic import scratch_folder
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
+from spcli.kernels.errors import Refusal
 from spcli.progress import progress
 from spcli.text import answer, as_json, printable
 
@@ -20,8 +21,8 @@ HELP = """Time ops beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
 millions of entries), formats (readers and writers), commands or recipes (whole processes beside
-scripts). With OP ARGS... it times that op on your files. Every result is checked, and the status
-is 1 if one differs.
+scripts). With OP ARGS... it times that op on your files. Each row says what its result was checked
+against, if anything, and the status is 1 if one differs.
 """
 PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
@@ -45,11 +46,11 @@ def _suite(name: str, field: Any) -> Iterator[Any]:
         yield from getattr(suites, name)(field)
     with scratch_folder() as folder:
         for entries in {"quick": [10**5], "formats": [10**6, 10**7]}.get(name, []):
-            yield from file_cases.file_cases(entries, folder)
+            yield from file_cases.file_cases(entries, folder, field.only)
         if name == "commands":
-            yield from process_cases.command_cases(folder)
+            yield from process_cases.command_cases(folder, field.only)
         for entries in (10**4, 10**7) if name == "recipes" else ():
-            yield from recipe_cases.recipe_cases(entries, folder)
+            yield from recipe_cases.recipe_cases(entries, folder, field.only)
 
 
 def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
@@ -62,13 +63,20 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
     bandwidths = {name: measure.copy_bandwidth(device) for name, device in timed.items()}
     measure.charge_page_faults()
     rows: list[dict[str, Any]] = []
+    failed_peers: list[dict[str, str]] = []
     if not options["quiet"]:
         progress.activity = lambda: printable(
             f"timing, after {rows[-1]['case']}" if rows else "timing"
         )
-    for case in cases(op_cases.Field(devices, options["peers"])):
+    for case in cases(op_cases.Field(devices, options["peers"], options["only"])):
         if options["only"] in case.name:
-            rows += measure.measure(case, options["repeat"], bandwidths)
+            measured = measure.measure(case, options["repeat"], bandwidths)
+            rows += measured.rows
+            failed_peers += measured.failed_peers
+    if not rows:
+        raise Refusal(
+            f"no case has {options['only']!r} in its name; check the --suite, or leave out --only"
+        )
 
     used = [
         x | {"copy_bytes_per_second": bandwidths[x["device"]]}
@@ -77,6 +85,7 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
     ]
     outcome: dict[str, Any] = {
         "results": rows,
+        "failed_peers": failed_peers,
         "summary": report.summary(rows),
         "versions": _versions(),
     }
@@ -85,7 +94,7 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
     }
     outcome["compile_seconds"] = sum(device.compile_seconds for device in timed.values())
     answer(as_json(outcome) if options["json"] else report.tables(outcome))
-    return int(not all(row["correct"] for row in rows))
+    return 1 if measure.mismatches(rows) else 0
 
 
 def _run_op(call: Call, options: dict[str, Any]) -> int:

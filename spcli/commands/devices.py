@@ -16,7 +16,9 @@ from spcli.text import answer, as_json
 
 def hardware() -> tuple[list[dict[str, Any]], str]:
     """The usable devices, and if no GPU is among them, why."""
-    name = f"{resources.processor_name()}, {cpu.threads} thread{'s' * (cpu.threads > 1)}"
+    name = (
+        f"{resources.processor_name()}, {cpu.threads} {'threads' if cpu.threads > 1 else 'thread'}"
+    )
     devices = [{"device": "cpu", "name": name, "memory_bytes": cpu.free_memory()}]
     try:
         cards = [describe_gpu(number) for number in range(count_gpus())]
@@ -28,14 +30,19 @@ def hardware() -> tuple[list[dict[str, Any]], str]:
 
 
 def _failures(names: list[str]) -> dict[str, list[str]]:
-    """For each device, the cases in which it and the CPU differ; for the CPU, it and SciPy."""
+    """For each device, the cases in which it and the CPU differ; for the CPU, it and SciPy.
+
+    A case that could not be checked counts as a failure.
+    """
     from spcli.bench import measure, op_cases, suites
 
     failed: dict[str, list[str]] = {name: [] for name in names}
     progress.activity = lambda: "checking"
     for case in suites.self_check(op_cases.Field(list(map(open_device, names)), all_peers=False)):
-        for row in measure.warm_up(case)[0]:
-            failed[row["device"]] += [case.name] * (not row["correct"])
+        for row in measure.warm_up(case).rows:
+            if row["engine"] == measure.OURS and not row["correct"]:
+                note = " (no peer could check it)" if row["correct"] is None else ""
+                failed[row["device"]].append(case.name + note)
     return failed
 
 
