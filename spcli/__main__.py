@@ -23,6 +23,7 @@ FATAL_SIGNALS = (
     signal.SIGALRM, signal.SIGTERM, signal.SIGXCPU, signal.SIGVTALRM, signal.SIGPROF, signal.SIGIO,
     signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 )  # fmt: skip
+ROOM_FOR_LLVM = 300 << 20  # bytes of addresses, with Python and NumPy
 M_ARENA_MAX = -8  # for glibc's mallopt
 
 
@@ -37,13 +38,16 @@ def _die_of(number: int, _: object) -> NoReturn:
     os._exit(128 + number)  # a container's first process is immune to its own signals
 
 
-def _spare_address_space() -> None:
-    """glibc reserves 64 MB for each thread's heap, which counts against `ulimit -v`."""
-    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        import ctypes
+def _prepare_for_address_limit(limit: int) -> None:
+    """Under `ulimit -v`, addresses run out even where no memory is behind them."""
+    import ctypes
 
-        with contextlib.suppress(AttributeError):  # another C library
-            ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    with contextlib.suppress(AttributeError):  # only glibc reserves 64 MB for each thread's heap
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    # Once operands are mapped there may be no room for LLVM, and its error does not say so.
+    if limit >= ROOM_FOR_LLVM:
+        with contextlib.suppress(OSError):
+            import llvmlite.binding  # noqa: F401
 
 
 def main() -> NoReturn:
@@ -51,7 +55,8 @@ def main() -> NoReturn:
         # One that is ignored, as under nohup, or that a profiler handles, stays so.
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, _die_of)
-    _spare_address_space()
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        _prepare_for_address_limit(limit)
     # A closed stream's number must not go to the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:

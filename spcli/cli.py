@@ -73,6 +73,8 @@ def _explain(error: Exception) -> str:
         if type(error).__module__.startswith("cupy"):
             return f"the GPU is out of memory ({error}); free it, or use --device cpu"
         return f"out of memory: {error}".removesuffix(": ")
+    if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
+        return "cannot start a thread: use fewer --threads, or raise ulimit -v or -u"
     if isinstance(error, Refusal | OSError):
         return str(error)
     return f"internal error, {type(error).__name__}: {error} (SPCLI_DEBUG=1 shows where)"

@@ -76,3 +76,14 @@ def test_a_large_job_under_ulimit_goes_in_blocks(spcli, shell):
 def test_a_job_that_cannot_go_in_blocks_is_refused_under_ulimit(shell):
     said = shell("ulimit -v 600000; spcli random --shape 1e6,1e6 --nnz 1e8 -o r.npz", status=2).err
     assert said.count("\n") == 1 and "needs" in said
+
+
+def test_a_small_job_runs_under_a_tight_ulimit(spcli, shell):
+    spcli("matmul a.mtx b.mtx -o c.mtx")
+    shell("ulimit -v 400000; spcli matmul a.mtx b.mtx | spcli diff - c.mtx")
+
+
+def test_more_threads_than_ulimit_has_room_for(shell):
+    line = "spcli random --shape 1e6,1e6 --nnz 1e6 --threads 64 -q -o r.mtx.bz2"
+    said = shell(f"ulimit -s 300000 -v 1000000; {line}", status=2).err
+    assert said.startswith("spcli: cannot start a thread") and said.count("\n") == 1

@@ -19,7 +19,8 @@ ULIMITS = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
 LIBRARY_BYTES = {"llvmlite.binding": 170 << 20, "numba": 130 << 20}
 # Each core has threads in two or three pools, with 8 MB of stack each, and a buffer for BLAS.
 BYTES_PER_CORE = 64 << 20
-THREADS_SHARE = 1 / 4  # of the room under a ulimit
+LEAST_SHARE = 1 / 8  # of what a tight ulimit leaves: a small job may need neither of the above
+THREADS_SHARE = 1 / 4  # of the room under a ulimit, for further cores
 
 
 def _text(path: Path) -> str:
@@ -50,11 +51,12 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _room_under_ulimits() -> Iterator[int]:
+    """What each limit leaves, once the libraries and the first core have theirs."""
     for kind, name in ULIMITS.items():
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            taken = 1024 * _figure(_text(PROC / "self/status"), name)
+            left = limit - 1024 * _figure(_text(PROC / "self/status"), name)
             coming = sum(size for name, size in LIBRARY_BYTES.items() if name not in sys.modules)
-            yield limit - taken - coming
+            yield max(left - coming - BYTES_PER_CORE, int(LEAST_SHARE * left))
 
 
 def _room_in_control_groups() -> Iterator[int]:
@@ -77,7 +79,7 @@ def usable_cores() -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     for room in _room_under_ulimits():
-        cores = min(cores, int(THREADS_SHARE * room / BYTES_PER_CORE))
+        cores = min(cores, 1 + int(THREADS_SHARE * room / BYTES_PER_CORE))
     return max(cores, 1)
 
 
