@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse as sp
 
 from spcli.kernels.gradcheck.check import check_gradient
@@ -174,3 +175,27 @@ def test_an_operand_that_was_not_checked_does_not_pass(spcli, positive):
     report = json.loads(spcli("gradcheck mul s.npz zeros.npz --cotangent s.npz --json").text)
     assert [row["verdict"] for row in report["operands"]] == ["skipped", "pass"]
     assert "zero for any cotangent" in report["operands"][0]["reason"]
+
+
+@pytest.mark.parametrize("precision", [None, 8, 9])
+@pytest.mark.parametrize("formula", [long_product, complex_product])
+def test_float32_is_told_from_its_digits_in_text(spcli, formula, precision):
+    *_, (a, b), g, mine = formula(np.random.default_rng(0), np.float32)
+    for name, cells in {"a": a, "b": b, "g": g, "mine": mine}.items():
+        scipy.io.mmwrite(f"{name}.mtx", cells, precision=precision)
+    line = "gradcheck matmul a.mtx b.mtx --wrt 0 --cotangent g.mtx --candidate mine.mtx --rtol 0"
+    spcli(line)
+    mine[2, 3] *= 1.005
+    scipy.io.mmwrite("mine.mtx", mine, precision=precision)
+    assert "at 1 of 30 entries" in spcli(line, status=1).text
+
+
+@pytest.mark.parametrize("mine", [1.0, 0.25, 1 / 3])
+def test_other_digits_are_judged_as_float64_and_the_failure_says_what_to_type(spcli, mine):
+    np.save("a.npy", [[1.0]])
+    np.save("b.npy", [[1e7, -1e7, 0.5]])
+    scipy.io.mmwrite("mine.mtx", np.array([[mine]]))
+    line = "gradcheck matmul a.npy b.npy --wrt 0 --json --candidate"
+    assert "--dtype float32" in spcli(line, "mine.mtx", status=1).text
+    scipy.io.mmwrite("mine.mtx", np.array([[1e3]]))
+    assert "float32" not in spcli(line, "mine.mtx", status=1).text
