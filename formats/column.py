@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from spcli.formats.reading import lone_number
-from spcli.formats.source import Source
+from spcli.formats.source import Source, suffix_of
 from spcli.formats.stored import Contents, Lazy, Stored
 from spcli.formats.text.entries import Fields, read_batches
 from spcli.formats.text.lines import Lines, Slab, words_of
@@ -19,6 +19,8 @@ TABLE_ADVICE = (
     " save it as Matrix Market, .npz or .npy"
 )
 ERROR_CELL = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
+# pandas names a column 0, and writes every float so that it cannot be taken for an integer.
+ZERO_ABOVE_FLOATS = rb"0\r?\n(?:-?(?:[0-9]+[.e][0-9e+-]+|inf)\r?\n)++.*"
 
 
 class _Cells(Lines):
@@ -48,6 +50,14 @@ class Column(Stored):
         word, *others = words_of(first)
         if others or field_value(word) is None:
             raise self.lines.refusal(f"{quoted(first)} is not one number{TABLE_ADVICE}")
+        if suffix_of(source.name) in ("csv", "tsv") and re.fullmatch(
+            ZERO_ABOVE_FLOATS, source.head
+        ):
+            raise self.lines.refusal(
+                "0 may be a value, or the header that pandas gives a column. For a value, write "
+                "0.0 or name the file .txt; for a header, put a # before it or save with "
+                "header=False"
+            )
         self.lines.put_back(first)
 
     def load(self) -> Tensor:

@@ -269,3 +269,19 @@ def test_h5seurat_is_features_by_cells(spcli):
     assert_same(load("t.h5seurat", "assays/RNA/scale.data"), dense(CELLS))
     assert_same(load("t.h5seurat", "graphs/nn"), sparse(CELLS[:, :4]))
     assert "meta.data" not in spcli("info t.h5seurat").text
+
+
+def test_the_header_that_pandas_gives_a_column_is_not_taken_for_a_value(spcli, refused):
+    floats = "1.5\n-2.0\n1e-07\n" * 10_000
+    Path("v.csv").write_text(f"0\n{floats}")
+    assert "header=False" in refused("convert v.csv -o v.npy")
+    for name, text, size in [
+        ("v.txt", f"0\n{floats}", 30_001),
+        ("v.csv", f"0.0\n{floats}", 30_001),
+        ("v.csv", f"#0\n{floats}", 30_000),
+        ("v.csv", "0\n0.5\n1\n", 3),
+        ("v.csv", "0\n1\n2\n", 3),
+    ]:
+        Path(name).write_text(text)
+        spcli(f"convert {name} -o v.npy")
+        assert np.load("v.npy").shape == (size,)
