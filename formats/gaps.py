@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from spcli.formats.spool import Spool, replay
+from spcli.formats.spool import open_spool, replay
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.limits import limits
 
 MEMORY_SHARE = 1 / 8  # of what is free, for data that waits for its header
 
@@ -26,10 +27,10 @@ def _filling_first(chunks: Iterator[Any]) -> Iterator[Any]:
     """The next filling, and then the data before it, which waits in memory or else on disk."""
     held: list[Any] = []
     spool: BinaryIO | None = None
-    room = MEMORY_SHARE * cpu.free_memory()
+    room = min(limits().scratch, MEMORY_SHARE * cpu.free_memory())
     while not isinstance(chunk := next(chunks), Filling):
         if room < 0:
-            spool = spool or Spool.open()
+            spool = spool or open_spool()
             spool.writelines(held)
             held.clear()
         held.append(chunk)

@@ -98,7 +98,7 @@ class Element(NamedTuple):
         )
         if whole:
             size = TAG_BYTES + struct.unpack_from(f"{self.endian}II", inner)[1]
-            cpu.require(size, "a variable")
+            cpu.claim(size, "a variable")
             inner = (inflater := isal_zlib.decompressobj()).decompress(self.content, size + 1)
             if not inflater.eof:
                 raise Refusal("it is cut off or damaged: a variable does not end where it should")

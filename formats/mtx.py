@@ -13,7 +13,7 @@ from spcli.formats.text.lines import Lines, words_of
 from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.layout import empty_like
+from spcli.kernels.spec import Spec
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
 
@@ -118,9 +118,16 @@ class MatrixMarket(Stored):
         elif self.is_vector and self.shape[1:] == (1,):
             self.shape = self.shape[:1]
         self.layout = "dense" if not is_sparse else "csr" if len(self.shape) == 2 else "coo"
+        self.has_batches = is_sparse
 
-    def outline(self) -> Coo | None:
-        return None if self.layout == "dense" else empty_like(self.shape, self.fields.dtype)
+    def spec(self) -> Spec:
+        dtype, lines = self.fields.dtype, self.fields.lines(self.text_size)
+        if self.layout != "dense":
+            return Spec.sparse(
+                self.shape, dtype, lines if self.symmetry == "general" else 2 * lines
+            )
+        is_scalar = self.is_scalar and self.symmetry == "general" and self.fields.declared == 1
+        return Spec.dense(() if is_scalar else self.shape, dtype)
 
     def batches(self, entries: int | None = None) -> Iterator[Entries]:
         for coords, values in read_batches(self.lines, self.fields, self.text_size, entries):

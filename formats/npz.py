@@ -12,7 +12,7 @@ from spcli.formats import arrays, npy
 from spcli.formats.archive import Archive
 from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed, Coordinates, read_all
-from spcli.formats.spool import Spool, replay
+from spcli.formats.spool import open_spool, replay
 from spcli.formats.stored import (
     Contents,
     DenseArray,
@@ -220,7 +220,7 @@ def _in_turn(stream: Stream) -> list[Iterable[Any]]:
     def values() -> Iterator[Any]:
         for own, *others in arrays.parts(stream):
             if latest:
-                spools[:] = spools or [Spool.open() for _ in others]
+                spools[:] = spools or [open_spool() for _ in others]
                 for spool, waiting in zip(spools, latest, strict=True):
                     spool.write(waiting)
             latest[:] = map(npy.raw_bytes, others)

@@ -12,10 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from spcli.formats import compression
-from spcli.formats.spool import Spool
+from spcli.formats.spool import open_spool
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.limits import limits
 
 HEAD = 1 << 16  # bytes from which the format is recognised
 PIPE_BUFFER = 1 << 20
@@ -91,10 +92,10 @@ class Source:
         if self._is_on_disk:
             return self._file
         copy: Any = io.BytesIO()
-        stream, limit = self.stream(), min(cpu.free_memory() // 8, 1 << 32)
+        stream, limit = self.stream(), min(limits().scratch, cpu.free_memory() // 8, 1 << 32)
         while chunk := stream.read(PIPE_BUFFER):
             if isinstance(copy, io.BytesIO) and copy.tell() > limit:
-                held, copy = copy, Spool.open()
+                held, copy = copy, open_spool()
                 copy.write(held.getbuffer())
                 del held
             copy.write(chunk)

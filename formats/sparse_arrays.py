@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from spcli.formats.stored import Entries, FileArray, Stored, checked_values, in_order
-from spcli.kernels.canonical import check_indices, check_pointers, checked_coo, checked_csr
+from spcli.formats.stored import Entries, FileArray, Stored, checked_values, in_order, value_type
+from spcli.kernels.canonical import (
+    canonical,
+    check_indices,
+    check_integers,
+    checked_coo,
+    checked_csr,
+)
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.layout import empty_like
-from spcli.kernels.primitives.coordinates import unravel
-from spcli.kernels.primitives.rows import balanced_cuts, expand_rows
-from spcli.kernels.tensor import Axes, Coo, Csr, Shape, Tensor
+from spcli.kernels.primitives.coordinates import is_ascending, unravel
+from spcli.kernels.primitives.rows import expand_rows
+from spcli.kernels.spec import Spec
+from spcli.kernels.tensor import Axes, Csr, Shape, Tensor
+
+POINTERS_AT_ONCE = 1 << 17
 
 
 def read_all(*arrays: FileArray) -> list[Array]:
@@ -41,11 +47,12 @@ class SparseArrays(Stored):
         for array in self.arrays:
             array.check()
         self.size = sum(array.nbytes for array in self.arrays)
+        self.has_batches = len(values.shape) == 1 and bool(shape)
 
-    def outline(self) -> Coo | None:
-        if len(self.values.shape) != 1 or not self.shape:
+    def spec(self) -> Spec | None:
+        if not self.has_batches:
             return None
-        return empty_like(self.shape, checked_values(np.zeros(0, self.values.dtype)).dtype)
+        return Spec.sparse(self.shape, value_type(self.values.dtype), self.values.shape[0])
 
     def verify(self) -> None:
         list(cpu.map(lambda array: array.verify(), self.arrays))
@@ -89,36 +96,68 @@ class Compressed(SparseArrays):
         self.order, self.row_axes, self.kind = order, row_axes, kind
         self.layout = "csc" if order == (1, 0) else "csr"
         self.sizes = tuple(shape[axis] for axis in order)
-        self.rows, self.width = math.prod(self.sizes[:row_axes]), math.prod(self.sizes[row_axes:])
+        self.height, self.width = math.prod(self.sizes[:row_axes]), math.prod(self.sizes[row_axes:])
         check_lengths(values, indices)
-        if indptr.shape != (self.rows + 1,):
-            counts = f"{math.prod(indptr.shape):,} pointers, not {self.rows + 1:,}"
+        if indptr.shape != (self.height + 1,):
+            counts = f"{math.prod(indptr.shape):,} pointers, not {self.height + 1:,}"
             raise Refusal(f"lengths disagree: {counts}")
+        is_by_rows = order == (*range(row_axes), row_axes) and row_axes > 0
+        self.has_rows = is_by_rows and self.has_batches and all(x.seeks for x in self.arrays)
+        self.per_index = math.prod(shape[1:-1])  # rows at one index of axis 0
 
     def load(self) -> Tensor:
         values, indices, indptr = read_all(*self.arrays)
-        shape, values = (self.rows, self.width), checked_values(values)
+        shape, values = (self.height, self.width), checked_values(values)
         matrix = checked_csr(shape, _aligned(indptr), _aligned(indices), values)
         return in_order(matrix, self.shape, self.order)
 
-    @cached_property
-    def indptr(self) -> Array:
-        check_pointers(indptr := self.arrays[2].read(), self.rows, self.values.shape[0])
-        return indptr.astype(np.int64)
+    def _pointers(self, first: int, last: int) -> Array:
+        check_integers(pointers := self.arrays[2].part(first, last), last - first, "pointers")
+        return pointers.astype(np.int64)
 
-    def raw_rows(self, first: int, last: int) -> Csr:
-        """Rows of the matrix, checked but not yet canonical."""
-        start, end = int(self.indptr[first]), int(self.indptr[last])
-        values, indices = (array.part(start, end) for array in self.arrays[:2])
-        check_indices(indices, end - start, self.width)
-        indptr = self.indptr[first : last + 1] - start
-        return Csr((last - first, self.width), indptr, _aligned(indices), checked_values(values))
+    def _windows(self, rows: int) -> Iterator[tuple[int, Array]]:
+        """The first row and the checked pointers of so many rows at a time, read in order."""
+        entries, pointers = self.values.shape[0], self._pointers(0, 1)
+        is_sound = pointers[0] == 0
+        for first in range(0, self.height, rows):
+            more = self._pointers(first + 1, min(first + rows, self.height) + 1)
+            if not is_ascending(pointers := np.concatenate([pointers[-1:], more])):
+                row = first + (pointers[1:] < pointers[:-1]).argmax()
+                raise Refusal(f"the pointers go backwards after row {row}")
+            if not is_sound or pointers[-1] > entries:
+                break
+            yield first, pointers
+        if not is_sound or pointers[-1] != entries:
+            raise Refusal(f"lengths disagree: the pointers do not run from 0 to {entries:,}")
+
+    def _entries(self, first: int, last: int) -> tuple[Array, Array]:
+        values, indices = (array.part(first, last) for array in self.arrays[:2])
+        check_indices(indices, last - first, self.width)
+        return _aligned(indices), checked_values(values)
 
     def batches(self, entries: int) -> Iterator[Entries]:
         self.verify()
-        for first, last in pairwise(balanced_cuts(self.indptr, entries)):
-            block = self.raw_rows(first, last)
-            rows = expand_rows(block.indptr, block.nnz) + np.int64(first)
-            listed = unravel(rows, self.sizes[: self.row_axes])
-            listed += unravel(block.columns, self.sizes[self.row_axes :])
-            yield tuple(listed[self.order.index(n)] for n in range(len(listed))), block.values
+        for top, pointers in self._windows(POINTERS_AT_ONCE):
+            for first in range(pointers[0], end := int(pointers[-1]), entries):
+                last = min(first + entries, end)
+                indices, values = self._entries(first, last)
+                rows = expand_rows(np.clip(pointers, first, last) - first, last - first)
+                listed = unravel(rows + np.int64(top), self.sizes[: self.row_axes])
+                listed += unravel(indices, self.sizes[self.row_axes :])
+                yield tuple(listed[self.order.index(n)] for n in range(len(listed))), values
+
+    def verify_rows(self) -> int:
+        self.verify()
+        step = max(1, self.per_index)
+        windows = self._windows(step * -(-POINTERS_AT_ONCE // step))
+        return max((int(np.diff(own[::step]).max()) for _, own in windows), default=0)
+
+    def entries_before(self, row: int) -> int:
+        return int(self._pointers(row * self.per_index, row * self.per_index + 1)[0])
+
+    def rows(self, first: int, last: int) -> Tensor:
+        pointers = self._pointers(first * self.per_index, last * self.per_index + 1)
+        arrays = self._entries(int(pointers[0]), int(pointers[-1]))
+        pointers -= pointers[0]
+        matrix = canonical(Csr((pointers.size - 1, self.width), pointers, *arrays))
+        return in_order(matrix, (last - first, *self.shape[1:]), self.order)

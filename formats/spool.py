@@ -4,29 +4,26 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from spcli.kernels.errors import Explained, show_bytes
+from spcli.kernels.limits import limits
 
-CHUNK = 1 << 22
+CHUNK = 1 << 20
 
 
-class Spool:
-    folder: str | None = None  # the output's, where it has one: it has room for data of that size
+def open_spool() -> BinaryIO:
+    import tempfile
 
-    @classmethod
-    def open(cls) -> BinaryIO:
-        import tempfile
+    return tempfile.TemporaryFile(dir=limits().spill_folder)
 
-        return tempfile.TemporaryFile(dir=cls.folder)
 
-    @classmethod
-    def require(cls, size: int, what: str) -> None:
-        """Refuse before writing more than the disk has room for."""
-        import shutil
-        import tempfile
+def require_disk(size: int, what: str, folder: str | None = None) -> None:
+    """Refuse before writing more than there is room for, by default among the temporary files."""
+    import shutil
+    import tempfile
 
-        folder = cls.folder or tempfile.gettempdir()
-        if size > (free := shutil.disk_usage(folder).free):
-            sizes = f"{show_bytes(size)} of disk, but {show_bytes(free)} is free"
-            raise Explained(f"{what} needs at least {sizes} in {folder}")
+    folder = folder or limits().spill_folder or tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        sizes = f"{show_bytes(size)} of disk, but {show_bytes(free)} is free"
+        raise Explained(f"{what} needs at least {sizes} in {folder}")
 
 
 def replay(file: BinaryIO) -> Iterator[bytes]:

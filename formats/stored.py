@@ -10,9 +10,12 @@ import numpy as np
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import INDEX_LIMIT, Axes, Coo, Dense, DType, Shape, Tensor, check_shape
+from spcli.kernels.primitives.coordinates import unravel
+from spcli.kernels.spec import Spec
+from spcli.kernels.tensor import INDEX_LIMIT, Axes, Dense, DType, Shape, Tensor, check_shape
 
 Entries = tuple[tuple[Array, ...], Array]  # coordinates and values
+DENSE_LOADING, SPARSE_LOADING = 2, 4  # times the size
 
 
 class FileArray(ABC):
@@ -21,6 +24,8 @@ class FileArray(ABC):
     shape: Shape
     dtype: DType
     seeks = True  # if not, parts are cheap only in ascending order
+    column_major = False
+    has_flat_parts = True  # `part` counts cells, whatever the rank
 
     @abstractmethod
     def read(self) -> Array: ...
@@ -41,21 +46,39 @@ class FileArray(ABC):
 
 
 class Stored(ABC):
+    """A tensor in a file. All can be loaded whole; most can be read in batches, and some by rows."""
+
     layout: str  # as the file has it; 2-D coordinate text counts as csr
     kind: str = ""  # the convention, where its format has several
     member = ""  # its name in an archive of files, in which lines are counted
     size = 0  # of the tensor in memory, in bytes, as far as a header tells
-    is_bounded = False  # the outline's sizes are only bounds: each axis ends at its largest index
+    is_bounded = False  # the spec's sizes are only bounds: each axis ends at its largest index
+    has_batches = has_rows = False
+
+    def spec(self) -> Spec | None:
+        """What the header says, if anything. Integers may turn out to need a wider type."""
+        return None
+
+    def loading_bytes(self) -> int:
+        """The most memory that `load` may take: sparse entries may have to be sorted."""
+        return int(self.size * (DENSE_LOADING if self.layout == "dense" else SPARSE_LOADING))
 
     @abstractmethod
     def load(self) -> Tensor: ...
 
-    def outline(self) -> Coo | None:
-        """The shape and dtype, as a tensor with no entries; None if `batches` cannot be used."""
-        return None
-
     def batches(self, entries: int) -> Iterator[Entries]:
         """The entries in the file's order, about so many at a time, with their indices checked."""
+        raise NotImplementedError
+
+    def verify_rows(self) -> int:
+        """Make the checks that `rows` cannot. Gives the most entries at one index of axis 0."""
+        raise NotImplementedError
+
+    def entries_before(self, row: int) -> int:
+        raise NotImplementedError
+
+    def rows(self, first: int, last: int) -> Tensor:
+        """The canonical tensor of some indices of axis 0. Nothing stays in memory or mapped."""
         raise NotImplementedError
 
 
@@ -92,6 +115,12 @@ def checked_values(array: Array) -> Array:
     if name == "bool":  # a file may hold any byte
         return np.asarray(array.view(np.uint8) != 0)
     return np.require(array, name, ["A"] if array.flags.f_contiguous else ["A", "C"])
+
+
+def value_type(dtype: DType) -> DType:
+    """The type that a file's values have once they are checked."""
+    checked: DType = checked_values(np.zeros(0, dtype)).dtype
+    return checked
 
 
 def checked_sizes(sizes: object) -> Shape:
@@ -147,7 +176,32 @@ class DenseArray(Stored):
     def __init__(self, cells: FileArray, kind: str = "") -> None:
         cells.check()
         self.cells, self.kind, self.size = cells, kind, cells.nbytes
+        self.per_row = math.prod(cells.shape[1:])
+        self.has_batches = bool(cells.shape) and cells.has_flat_parts
+        self.has_rows = self.has_batches and cells.seeks and not cells.column_major
+
+    def spec(self) -> Spec:
+        return Spec.dense(check_shape(self.cells.shape), value_type(self.cells.dtype))
 
     def load(self) -> Tensor:
         check_shape(self.cells.shape)
         return Dense(checked_values(self.cells.read()))
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        self.cells.verify()
+        shape, step = self.cells.shape, -1 if self.cells.column_major else 1
+        for first in range(0, count := math.prod(shape), entries):
+            last = min(first + entries, count)
+            coords = unravel(np.arange(first, last), shape[::step])[::step]
+            yield coords, checked_values(self.cells.part(first, last))
+
+    def verify_rows(self) -> int:
+        self.cells.verify()
+        return self.per_row
+
+    def entries_before(self, row: int) -> int:
+        return row * self.per_row
+
+    def rows(self, first: int, last: int) -> Tensor:
+        values = checked_values(self.cells.part(first * self.per_row, last * self.per_row))
+        return Dense(values.reshape(last - first, *self.cells.shape[1:]))

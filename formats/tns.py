@@ -13,7 +13,7 @@ from spcli.formats.text.numbers import show_number, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
-from spcli.kernels.layout import empty_like
+from spcli.kernels.spec import Spec
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import INDEX_LIMIT, Coo, Shape, Tensor, check_shape
 
@@ -22,6 +22,8 @@ COMMENT = re.compile(rf"# spcli shape=([0-9,]+) dtype=({'|'.join(DTYPE_NAMES)}) 
 
 
 class Frostt(Stored):
+    has_batches = True
+
     def __init__(self, source: Source) -> None:
         self.lines, self.source = Lines(source.stream()), source
         self.shape: Shape | None = None
@@ -53,8 +55,9 @@ class Frostt(Stored):
         self.lines.put_back(line)
         return True
 
-    def outline(self) -> Coo:
-        return empty_like(self.fields.sizes, self.fields.dtype)
+    def spec(self) -> Spec:
+        fields = self.fields
+        return Spec.sparse(fields.sizes, fields.dtype, fields.lines(self.source.size))
 
     def batches(self, entries: int | None = None) -> Iterator[Entries]:
         return read_batches(self.lines, self.fields, self.source.size, entries)

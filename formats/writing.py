@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from spcli.formats import atomic, compression, gaps
 from spcli.formats.reading import binary_format, blamed, is_hdf5, listing, open_source, split_member
 from spcli.formats.source import Source, widen_pipe
-from spcli.formats.spool import Spool, replay
+from spcli.formats.spool import open_spool, replay
 from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream
 
@@ -89,6 +89,10 @@ class OutputPath:
     def is_pipe(self) -> bool:
         return stat.S_ISFIFO(self.mode) or stat.S_ISSOCK(self.mode)
 
+    @property
+    def folder(self) -> str | None:
+        return os.path.dirname(self.target) if self.is_file else None
+
     def check_holds_no_tensor(self) -> None:
         """For a side output, whose path is easily mistyped as an operand's."""
         if self.is_file and self.mode and os.access(self.path, os.R_OK):
@@ -133,7 +137,6 @@ class Destination(OutputPath):
                 import_module("spcli.formats.hdf5.anndata").tables_for(self.member)
         if self.format:
             self.settle(self.format)
-        Spool.folder = os.path.dirname(self.target) if self.is_file else None
 
     def _check_existing(self, force: bool) -> None:
         if self.member:
@@ -196,7 +199,7 @@ class Destination(OutputPath):
 
     def _chunks(self, stream: Stream) -> Iterable[Any]:
         if self.format in HDF5_FORMATS:  # HDF5 needs to seek
-            self._write_hdf5(stream, spool := Spool.open())
+            self._write_hdf5(stream, spool := open_spool())
             return replay(spool)
         chunks = import_module(f"spcli.formats.{self.format}").chunks
         return chunks(stream, True) if self.compress else chunks(stream)  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """From arrays as a file gives them to a canonical tensor: checked, sorted, duplicates summed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,23 +11,41 @@ from spcli.kernels.primitives.coordinates import is_ascending
 from spcli.kernels.primitives.fold import fold_rows, from_matrix
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import compress_rows, expand_rows
+from spcli.kernels.primitives.scalars import plus
 from spcli.kernels.primitives.segments import run_starts, segment_sums
 from spcli.kernels.primitives.sort import inspect_rows, sort_rows
-from spcli.kernels.tensor import Coo, Csr, Shape, Sparse, check_shape
+from spcli.kernels.tensor import Coo, Csr, DType, Shape, Sparse, check_shape
 
 
-def _sum_duplicates(runs: Array, values: Array) -> Array:
-    sums, dtype = segment_sums(runs, values), values.dtype
+def _narrowed(sums: Array, dtype: DType, estimated: Callable[[], Array]) -> Array:
+    """Sums in 64 bits, back in their terms' type if that holds them."""
     if dtype.kind == "b" or not is_integral(dtype):
         return sums.astype(dtype, copy=False)
     if dtype.itemsize < INT64.itemsize:
         narrowed = sums.astype(dtype)
         return narrowed if bool((narrowed == sums).all()) else sums
-    estimate = segment_sums(runs, values.astype(FLOAT64))
+    estimate = estimated()
     for wide in (dtype, np.uint64):
         if agrees(sums.view(wide), estimate):
             return sums.view(wide)
     raise Refusal("integer overflow: duplicate entries sum to more than 64 bits hold")
+
+
+def _sum_duplicates(runs: Array, values: Array) -> Array:
+    sums = segment_sums(runs, values)
+    return _narrowed(sums, values.dtype, lambda: segment_sums(runs, values.astype(FLOAT64)))
+
+
+def sum_in_parts(parts: Iterable[Array], dtype: DType) -> Array:
+    """As `canonical` sums the duplicates of one position, for more of them than fit in memory."""
+    from spcli.kernels.cpu.totals import Totals
+
+    totals, estimates = Totals(plus, 1, dtype), Totals(plus, 1, FLOAT64)
+    for part in parts:
+        totals.add(slots := np.zeros(part.size, np.int32), part)
+        if dtype.kind in "iu":
+            estimates.add(slots, part.astype(FLOAT64))
+    return _narrowed(totals.finish(), dtype, estimates.finish)
 
 
 def _tidy_rows(matrix: Csr) -> Csr:
@@ -43,10 +61,8 @@ def _tidy_rows(matrix: Csr) -> Csr:
     return Csr(matrix.shape, indptr, gather(matrix.columns, runs[:-1]), values)
 
 
-def canonical(raw: Sparse) -> Sparse:
-    """Sort entries whose indices are in range, and sum duplicates in the order they came."""
-    if isinstance(raw, Csr):
-        return _tidy_rows(raw)
+def _by_rows(raw: Coo, tidy: Callable[[Csr], Csr]) -> Sparse:
+    """Group the entries by row, stably, and apply `tidy` to the rows."""
     ((rows, columns),) = fold_rows(raw)
     numbers, indices = rows.numbers(), columns.numbers()
     arrays: tuple[Array, ...]
@@ -54,7 +70,17 @@ def canonical(raw: Sparse) -> Sparse:
         arrays = compress_rows(numbers, rows.extent), indices, raw.values
     else:
         arrays = raw.device.group(numbers, rows.extent, indices, raw.values)
-    return from_matrix(_tidy_rows(Csr((rows.extent, columns.extent), *arrays)), rows, columns)
+    return from_matrix(tidy(Csr((rows.extent, columns.extent), *arrays)), rows, columns)
+
+
+def canonical(raw: Sparse) -> Sparse:
+    """Sort entries whose indices are in range, and sum duplicates in the order they came."""
+    return _tidy_rows(raw) if isinstance(raw, Csr) else _by_rows(raw, _tidy_rows)
+
+
+def sorted_entries(raw: Coo) -> Sparse:
+    """As `canonical`, but duplicates stay apart."""
+    return _by_rows(raw, lambda rows: sort_rows(rows) if inspect_rows(rows)[0] else rows)
 
 
 def check_integers(array: Array, length: int, what: str) -> None:

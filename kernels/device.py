@@ -12,9 +12,12 @@ import numpy as np
 
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes, show_shape
 from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
     from spcli.kernels.tensor import Csr
+
+ALWAYS_FREE = 1 << 26  # bytes; smaller allocations skip the question to the operating system
 
 _owners: dict[type, Device] = {}
 
@@ -28,7 +31,6 @@ class Device(ABC):
     strand_length = 0  # terms of a shared sum that one thread takes; 0 if sums are not shared
     compile_seconds = 0.0  # spent so far on compiling and loading kernels
     compiling = False
-    always_fits = 1 << 26  # bytes; smaller allocations skip the question to the operating system
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -63,16 +65,30 @@ class Device(ABC):
         """Sort entries by row, stably, into (indptr, columns, values) of `count` rows."""
 
     @abstractmethod
+    def reduce_scattered(
+        self, combine: Kernel, slots: Array, count: int, values: Array
+    ) -> tuple[Array, Array]:
+        """For each of `count` slots, its values combined in 64 bits, and how many it has."""
+
+    @abstractmethod
+    def add_rows(self, matrix: Array) -> Array:
+        """The sum of the rows of a dense, row-major matrix, in 64 bits."""
+
+    @abstractmethod
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         """A @ B, where row i takes work[i + 1] - work[i] scalar products."""
 
     @abstractmethod
-    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
+    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
         """The number of entries in each row of A @ B."""
 
     @abstractmethod
     def dense_product(self, a: Array, b: Array) -> Array:
         """A @ B for two stacks of floating-point matrices."""
+
+    def top_k_product(self, a: Csr, b: Csr, k: int) -> Csr | None:
+        """The k largest entries of each row of A @ B; None if they must be picked from A @ B."""
+        return None
 
     def holder(self, size: int) -> Device:
         """The device that keeps a sparse product of `size` bytes which this one computes."""
@@ -86,13 +102,19 @@ class Device(ABC):
         return -(-work // self.slice_size)
 
     def require(self, size: int, what: str = "the result") -> None:
-        """Refuse before allocating `size` bytes that are not there."""
-        if size > self.always_fits and size > (free := self.free_memory()):
-            raise TooLarge(
-                f"{what} needs {show_bytes(size)} of memory, "
-                f"but {show_bytes(free)} is available on the {self.name}",
-                size,
-            )
+        """Refuse before allocating `size` bytes that the device does not have."""
+        if size > ALWAYS_FREE:
+            self._check_fits(size, self.free_memory(), what)
+
+    def claim(self, size: int, what: str = "the result") -> None:
+        """As `require`, for a size that no plan could foresee. So it must fit the limit too."""
+        self._check_fits(size, limits().memory, what)
+        self.require(size, what)
+
+    def _check_fits(self, size: int, available: int, what: str) -> None:
+        if size > available:
+            sizes = f"{show_bytes(size)} of memory, but {show_bytes(available)} is available"
+            raise TooLarge(f"{what} needs {sizes} on the {self.name}", size, available)
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         self._require_array(shape, dtype)
@@ -106,7 +128,8 @@ class Device(ABC):
 
     def _require_array(self, shape: int | tuple[int, ...], dtype: Any) -> None:
         sizes, itemsize = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype).itemsize
-        self.require(math.prod(sizes) * itemsize, f"an array of {math.prod(sizes):,} values")
+        if (cells := math.prod(sizes)) * itemsize > ALWAYS_FREE:
+            self.require(cells * itemsize, f"an array of {cells:,} values")
         check_dense_shape(sizes, itemsize)
 
 

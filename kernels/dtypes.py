@@ -8,6 +8,7 @@ import numpy as np
 from spcli.kernels.device import device_of
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.spec import Shaped
 from spcli.kernels.tensor import DType, Number, Tensor
 
 AnyTensor = TypeVar("AnyTensor", bound=Tensor)
@@ -26,9 +27,9 @@ def is_integral(dtype: DType) -> bool:
     return dtype.kind in "biu"
 
 
-def promote(operands: Sequence[Tensor]) -> DType:
+def promote(operands: Sequence[Shaped]) -> DType:
     """The type of arithmetic on these operands: NumPy's, but int64 for all integers."""
-    kinds = [type(x.number)(0) if isinstance(x, Number) else x.dtype for x in operands]
+    kinds = [x.dtype if x.number is None else type(x.number)(0) for x in operands]
     if all(is_integral(np.result_type(kind)) for kind in kinds):
         return INT64
     return np.result_type(*kinds)
@@ -85,6 +86,7 @@ def arithmetic(
     result = compute(*(astype(x, dtype) for x in operands))
     if dtype != INT64 or (worst := terms * bound(*map(magnitude, operands))) < WRAP // 2:
         return result
+    result.device.claim(3 * sum(x.nbytes for x in (result, *operands)), "checking for an overflow")
     floats = [astype(x, FLOAT64) for x in operands]
     if not agrees(result.values, compute(*floats).values):
         raise Refusal(OVERFLOW)

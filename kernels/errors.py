@@ -10,9 +10,12 @@ class Refusal(Exception):
 class TooLarge(Refusal):
     """Something that needs more memory than there is."""
 
-    def __init__(self, message: str, size: int = 0) -> None:
+    def __init__(self, message: str, size: int = 0, available: int = 0) -> None:
         super().__init__(message)
-        self.size = size
+        self.size, self.available = size, available
+
+    def __reduce__(self) -> tuple[type, tuple[str, int, int]]:
+        return TooLarge, (str(self), self.size, self.available)
 
 
 class Explained(Refusal):

@@ -6,15 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from spcli.kernels.canonical import canonical
-from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import empty_like
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries, take_entries, unravel
 from spcli.kernels.primitives.merge import merge
 from spcli.kernels.primitives.sample import sample
 from spcli.kernels.primitives.scalars import plus
-from spcli.kernels.tensor import Coo, DType, Shape, Sparse, check_shape, index_dtype
+from spcli.kernels.tensor import Coo, DType, Shape, Sparse, index_dtype
 
 Generator = np.random.Generator
 Draw = Callable[[Generator, int, int], Array]  # of an axis's size and a count
@@ -127,11 +125,6 @@ KINDS = {"uniform": uniform, "banded": banded, "stencil": stencil, "rmat": rmat}
 
 
 def random_tensor(shape: Shape, entries: int, kind: str, dtype: DType, seed: int) -> Sparse:
-    if not check_shape(shape):
-        raise Refusal("the shape needs at least one axis")
-    if entries > math.prod(shape):
-        raise Refusal(f"{entries:,} entries do not fit into {show_shape(shape)} cells")
-    cpu.require(entries * (24 * len(shape) + dtype.itemsize), f"drawing {entries:,} entries")
     rng = np.random.default_rng(seed)
     pattern = KINDS[kind](rng, shape, entries) if entries else _drawn(rng, shape, 0, _even)
     return pattern.with_values(_values(rng, entries, dtype))

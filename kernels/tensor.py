@@ -46,6 +46,8 @@ def check_shape(shape: Shape) -> Shape:
 class _Base:
     shape: Shape
     values: Array
+    is_dense = False
+    number: PythonNumber | None = None  # only a Number has one
 
     @property
     def ndim(self) -> int:
@@ -137,7 +139,7 @@ class Csr(_Base):
 class Dense(_Base):
     """Every cell is stored. `values` has the tensor's shape, and any strides."""
 
-    layout = "dense"
+    layout, is_dense = "dense", True
 
     def __init__(self, values: Array) -> None:
         # NumPy returns scalars from arithmetic on 0-D arrays.
@@ -153,6 +155,8 @@ class Dense(_Base):
 
 class Number(Dense):
     """A typed-in number, which promotes weakly, as a Python scalar does in NumPy."""
+
+    number: PythonNumber
 
     def __init__(self, number: PythonNumber, transfer: Callable[[Array], Array] = np.asarray):
         too_wide = isinstance(number, int) and not -INDEX_LIMIT <= number < 2 * INDEX_LIMIT

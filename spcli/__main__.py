@@ -14,7 +14,7 @@ import threading
 import time
 from typing import NoReturn
 
-from spcli.progress import progress
+from spcli.commands.output.progress import progress
 
 STARTED = time.perf_counter()
 # The signals that end a process and come from outside it. Python cannot handle a fault (SIGBUS).

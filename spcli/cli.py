@@ -10,14 +10,15 @@ import click
 import numpy as np
 
 from spcli import __version__
+from spcli.commands.output.progress import progress
+from spcli.commands.output.text import printable
 from spcli.kernels.errors import Refusal
 from spcli.kernels.ops import OPS
-from spcli.progress import progress
-from spcli.text import printable
 
 ERROR, CLOSED_PIPE = 2, 141  # 141 is what a shell reports for SIGPIPE
 SECTIONS = {
     "Operations": tuple(OPS),
+    "Whole jobs": ("eval",),
     "Gradients": ("grad", "gradcheck"),
     "Looking at tensors and making them": ("info", "diff", "spy", "random"),
     "Speed and hardware": ("bench", "devices"),
@@ -32,7 +33,7 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command: click.Command | None = None
-        if cmd_name in OPS:
+        if cmd_name in (*OPS, "eval"):
             command = import_module("spcli.commands.operation").command(cmd_name)
         elif cmd_name in self.list_commands(ctx):
             command = import_module(f"spcli.commands.{cmd_name}").command
@@ -53,6 +54,7 @@ class Commands(click.Group):
     cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExamples:\n  spcli matmul a.mtx b.mtx -o c.mtx\n"
+    "  spcli eval 'R @ A @ R.T' R=r.mtx A=a.mtx -o c.mtx\n"
     "  spcli transpose a.npz | spcli add - b.npz > c.npz",
 )
 @click.version_option(__version__, prog_name="spcli")

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from bound import Bound
 from oracle import DTYPES, Masked, dense, number, pick, random_masked, random_shape, sparse
-
-from spcli.kernels.ops import op_class
 
 SMOOTH_DTYPES = ("float64", "complex128")
 
@@ -22,8 +21,8 @@ class Case(NamedTuple):
 
     def op(self, name, device):
         settings = {k: x.tensor() if isinstance(x, Masked) else x for k, x in self.settings.items()}
-        op = op_class(name)(*(x.tensor() for x in self.operands), **settings)
-        return op.moved(device.upload)
+        op = Bound(name, *(x.tensor() for x in self.operands), **settings)
+        return op.on(device)
 
 
 def real(dtypes):
@@ -193,7 +192,7 @@ def convert(rng, dtypes):
 def transpose(rng, dtypes):
     a = one_operand(rng, dtypes)
     axes = tuple(rng.permutation(len(a.shape)).tolist()) if rng.random() < 0.7 else None
-    return rearranging(a, {"axes": axes}, lambda x: x.transpose(axes))
+    return rearranging(a, {"order": axes}, lambda x: x.transpose(axes))
 
 
 def reshape(rng, dtypes):

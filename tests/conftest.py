@@ -29,9 +29,7 @@ def environment(pytestconfig):
 
 
 @pytest.fixture(autouse=True)
-def quiet_floats(monkeypatch):
-    for name in ("threads", "memory_limit", "always_fits"):  # options set them
-        monkeypatch.setattr(cpu, name, getattr(cpu, name))
+def quiet_floats():
     with np.errstate(all="ignore"):
         yield
 
@@ -66,7 +64,7 @@ def device(request, monkeypatch):
             pytest.skip(str(refusal))
     if request.param == "checked":
         request.getfixturevalue("bounds_checked")
-    for name, value in {"slice_size": 5, "threads": 3}.items():
+    for name, value in {"slice_size": 5, "cores": 3}.items():
         monkeypatch.setattr(cpu, name, value)
     return cpu
 

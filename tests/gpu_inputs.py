@@ -2,8 +2,8 @@
 
 import numpy as np
 import scipy.sparse as sp
+from bound import Bound
 
-from spcli.kernels.ops import op_class
 from spcli.kernels.tensor import Csr, Dense
 
 VALUE_TYPES = ["int64", "float32", "float64", "complex64", "complex128"]
@@ -46,8 +46,8 @@ def tensor_of(x):
 def forward(device, name, *operands, **settings):
     """An op's result on the host, from operands of SciPy, of NumPy or of our own."""
     settings = {key: tensor_of(value) for key, value in settings.items()}
-    op = op_class(name)(*map(tensor_of, operands), **settings)
-    return op.moved(device.upload).forward().moved(device.download)
+    op = Bound(name, *map(tensor_of, operands), **settings)
+    return op.on(device).forward().moved(device.download)
 
 
 def assert_equal(got, expected):

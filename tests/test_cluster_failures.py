@@ -15,7 +15,7 @@ distributed = pytest.importorskip("distributed")
 # The command with little patience. After its third block it waits until its input is closed.
 COMMAND = """import itertools, sys
 from spcli import __main__
-from spcli.scale import cluster, watchdog
+from spcli.engine import cluster, watchdog
 watchdog.PATIENCE_SECONDS = 2
 results = cluster.Cluster.results
 def interrupted(*arguments):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from bound import Bound, gradient
 from cases import random_cases
 from gpu_inputs import forward, graded, staircase
 
@@ -17,10 +18,8 @@ import spcli.kernels
 from spcli.kernels.canonical import canonical
 from spcli.kernels.gpu import device as gpu_module
 from spcli.kernels.gpu.spgemm import Tuning
-from spcli.kernels.gradient import gradient
 from spcli.kernels.kernel import is_kernel, references
 from spcli.kernels.ops import OPS
-from spcli.kernels.ops.reshape import Reshape
 from spcli.kernels.tensor import Coo, Csr
 
 HOST_ONLY = ("spcli.kernels.cpu", "spcli.kernels.statistics")
@@ -65,7 +64,7 @@ def tour(emulated_gpu):
             op.forward()
             gradient(op, 0)
     huge = Coo((2**40, 2**40), (np.array([1]), np.array([2])), np.ones(1))
-    Reshape(huge, sizes=(2**30, -1)).moved(emulated_gpu.upload).forward()
+    Bound("reshape", huge, sizes=(2**30, -1)).on(emulated_gpu).forward()
     canonical(
         Csr((1, 2), np.array([0, 2]), np.array([1, 0]), np.ones(2)).moved(emulated_gpu.upload)
     )

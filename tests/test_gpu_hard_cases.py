@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from bound import Bound
 from gpu_inputs import assert_equal, csr_of, forward, whole_numbers
 
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.ops.matmul import Matmul
 
 
 def sizes(small, full):
@@ -43,7 +43,7 @@ def test_result_of_more_than_2_to_the_31_entries(device, size):
         pytest.skip("neither the card nor the host has the memory")
     factors = np.arange(size, dtype=np.float32) % 251 + 1
     column, row = csr_of(sp.csr_array(factors[:, None])), csr_of(sp.csr_array(factors[None]))
-    c = Matmul(column, row).moved(device.upload).forward()
+    c = Bound("matmul", column, row).on(device).forward()
     np.testing.assert_array_equal(device.download(c.indptr), np.arange(size + 1) * size)
     for i in (*range(0, size, size // 20), size - 1):
         entries = slice(i * size, (i + 1) * size)

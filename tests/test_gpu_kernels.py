@@ -5,13 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from bound import Bound, gradient
 from gpu_inputs import VALUE_TYPES, assert_equal, csr_of, forward, graded, staircase, whole_numbers
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.gpu.spgemm import Product, Tuning, cuda_source
-from spcli.kernels.gradient import gradient
-from spcli.kernels.ops import op_class
 from spcli.kernels.primitives import sampled, strands
 from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.primitives.spgemm import measure
@@ -81,7 +80,7 @@ def test_columns_of_64_bits(device, dtype):
 def test_counting_alone(device):
     a, b = graded(30, "float32"), graded(30, "float32", seed=1)
     x, y = (csr_of(x.astype(bool)).moved(device.upload) for x in (a, b))
-    counts = device.download(device.count_products(x, y, measure(x, y)[0]))
+    counts = device.download(device.product_row_lengths(x, y, measure(x, y)[0]))
     assert counts.dtype == np.int64 and counts.tolist() == np.diff((a @ b).indptr).tolist()
 
 
@@ -120,7 +119,7 @@ def test_a_result_beyond_the_card_goes_to_the_host_in_blocks(device, small_card,
         return fill(self, indptr)
 
     monkeypatch.setattr(Product, "fill", watched)
-    result = op_class("matmul")(csr_of(a), csr_of(a)).moved(device.upload).forward()
+    result = Bound("matmul", csr_of(a), csr_of(a)).on(device).forward()
     assert result.device is cpu and 12 * max(filled) < 2000 < 12 * sum(filled)
     assert_equal(result, a @ a)
 
@@ -135,7 +134,7 @@ def test_ops_go_on_from_a_result_on_the_host(device, small_card):
     got, expected = (forward(on, "matmul", huge, huge) for on in (device, cpu))
     np.testing.assert_array_equal([*got.coords, got.values], [*expected.coords, expected.values])
 
-    op = op_class("matmul")(Dense(a.toarray()), csr_of(a)).moved(device.upload)
+    op = Bound("matmul", Dense(a.toarray()), csr_of(a)).on(device)
     slope = gradient(op, 0, csr_of(a).moved(device.upload))
     np.testing.assert_array_equal(device.download(slope.values), (a @ a.T).toarray())
 

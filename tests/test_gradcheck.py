@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from bound import Bound
 
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.gradcheck.check import check_gradient
-from spcli.kernels.gradcheck.function import OpFunction
-from spcli.kernels.ops import op_class
 from spcli.kernels.tensor import Dense
 
 PRECISIONS = [np.float32, np.float64]
@@ -67,10 +67,10 @@ FORMULAS = [
 ]
 
 
-def judged(name, settings, operands, g, candidate, upload=np.asarray):
-    op = op_class(name)(*map(Dense, operands), **settings).moved(upload)
-    tensors = (Dense(x).moved(upload) for x in (g, candidate))
-    return check_gradient(OpFunction(op), 0, np.random.default_rng(0), *tensors)
+def judged(name, settings, operands, g, candidate, device=cpu):
+    op = Bound(name, *map(Dense, operands), **settings).on(device)
+    tensors = (Dense(x).moved(device.upload) for x in (g, candidate))
+    return check_gradient(op.function(), 0, np.random.default_rng(0), *tensors)
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
@@ -96,8 +96,8 @@ def test_a_sum_that_drops_its_last_term_fails(dtype):
 def test_a_small_wrong_entry_beside_large_ones_fails(dtype, device):
     x = np.array([1e12, 3e11, 1e-6, 2e-6, 0], dtype)
     problem = "map", {"function": "square"}, [x], np.ones_like(x)
-    assert judged(*problem, 2 * x, device.upload).outcome == "pass"
-    verdict = judged(*problem, 2 * x + np.array([0, 0, 0, 1e-8, 1e-3], dtype), device.upload)
+    assert judged(*problem, 2 * x, device).outcome == "pass"
+    verdict = judged(*problem, 2 * x + np.array([0, 0, 0, 1e-8, 1e-3], dtype), device)
     assert [mismatch.position for mismatch in verdict.worst] == [(4,), (3,)]
 
 
@@ -112,7 +112,7 @@ def test_differences_allow_for_the_rounding_that_a_long_row_shares():
     rng = np.random.default_rng(1)
     for name in ("softmax", "normalize"):
         x, g = map(Dense, rng.random((2, 200_000, 2)))
-        assert check_gradient(OpFunction(op_class(name)(x, axis=0)), 0, rng, g).outcome == "pass"
+        assert check_gradient(Bound(name, x, axis=0).function(), 0, rng, g).outcome == "pass"
 
 
 def test_a_million_entries_give_no_slack(spcli):

@@ -5,18 +5,14 @@ import json
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from bound import Bound, gradient, tensor_operands
 from cases import FUNCTIONS, SMOOTH_DTYPES, broadcastable, map_, random_cases
 from oracle import assert_same, dense, entries_of, masked_of, random_masked, sparse
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.gradcheck.check import check_gradient
-from spcli.kernels.gradcheck.function import OpFunction, tensor_operands
 from spcli.kernels.gradcheck.point import Point
-from spcli.kernels.gradient import gradient
 from spcli.kernels.ops import OPS, op_class
-from spcli.kernels.ops.elementwise import Add, Mul
-from spcli.kernels.ops.map import Map
-from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.primitives import adjoint, fold
 from spcli.kernels.tensor import Coo
 
@@ -82,7 +78,7 @@ def test_gradient_of_every_function(function):
         rng = np.random.default_rng(seed)
         case = map_(rng, SMOOTH_DTYPES, function)
         compared += check_gradients("map", case, rng, cpu)
-        verdict = check_gradient(OpFunction(case.op("map", cpu)), 0, rng)
+        verdict = check_gradient(case.op("map", cpu).function(), 0, rng)
         assert not verdict.faults
         passed += verdict.outcome == "pass"
     assert compared > 20 and passed >= 4
@@ -92,7 +88,7 @@ def test_gradient_of_every_function(function):
 def test_gradcheck_passes_every_op(name, device):
     checked = 0
     for rng, case in random_cases(name, 30, ["float64", "complex64", "int8"]):
-        function = OpFunction(case.op(name, device))
+        function = case.op(name, device).function()
         for wrt in tensor_operands(function):
             verdict = check_gradient(function, wrt, rng)
             assert not verdict.faults
@@ -104,14 +100,14 @@ def test_gradcheck_passes_every_op(name, device):
 def test_gradcheck_fails_every_op_whose_rule_is_one_percent_off(name, monkeypatch):
     rule = op_class(name).gradient
 
-    def skewed(self, g, wrt):
-        right = rule(self, g, wrt)
+    def skewed(self, g, wrt, operands):
+        right = rule(self, g, wrt, operands)
         return right.with_values(1.01 * right.values)
 
     monkeypatch.setattr(op_class(name), "gradient", skewed)
     caught = 0
     for rng, case in random_cases(name, 20, SMOOTH_DTYPES):
-        function = OpFunction(case.op(name, cpu))
+        function = case.op(name, cpu).function()
         point = Point(function, 0, None, rng)
         if (abs(point.gradient[point.usable & (point.x != 0)]) > 1e-3).any():
             assert check_gradient(function, 0, rng, point.cotangent).faults
@@ -125,7 +121,7 @@ def test_matmul_gradients_equal_the_dense_formulas(device):
     a, b, g = (
         sparse(rng.normal(size=(9, 9)) + x.cells, rng.random((9, 9)) < 0.5) for x in (a, b, g)
     )
-    op, cotangent = Matmul(a.tensor(), b.tensor()).moved(device.upload), g.tensor()
+    op, cotangent = Bound("matmul", a.tensor(), b.tensor()).on(device), g.tensor()
     got = [gradient(op, wrt, cotangent.moved(device.upload)) for wrt in (0, 1)]
     assert_same(got[0], sparse(g.cells @ np.conj(b.cells).T, a.stored))
     assert_same(got[1], sparse(np.conj(a.cells).T @ g.cells, b.stored))
@@ -133,32 +129,35 @@ def test_matmul_gradients_equal_the_dense_formulas(device):
 
 def test_cancelled_entries_and_stored_zeros_get_their_gradient():
     a = sparse([[1.0, 0.0, 0.0]], [[True, True, False]])
-    assert_same(gradient(Add(a.tensor(), sparse(-a.cells).tensor()), 0), sparse(1.0, a.stored))
-    b = dense([[2.0, 3.0, 4.0]])
-    assert_same(gradient(Mul(a.tensor(), b.tensor()), 0), sparse(b.cells, a.stored))
     assert_same(
-        gradient(Matmul(a.tensor(), b.tensor(), transpose_b=True), 0), sparse(b.cells, a.stored)
+        gradient(Bound("add", a.tensor(), sparse(-a.cells).tensor()), 0), sparse(1.0, a.stored)
+    )
+    b = dense([[2.0, 3.0, 4.0]])
+    assert_same(gradient(Bound("mul", a.tensor(), b.tensor()), 0), sparse(b.cells, a.stored))
+    assert_same(
+        gradient(Bound("matmul", a.tensor(), b.tensor(), transpose_b=True), 0),
+        sparse(b.cells, a.stored),
     )
 
 
 @pytest.mark.parametrize("function", ["relu", "abs"])
 def test_kinks_have_derivative_zero(function):
     a = sparse([0.0, 2.0], True)
-    assert_same(gradient(Map(a.tensor(), function=function), 0), sparse([0.0, 1.0], True))
+    assert_same(gradient(Bound("map", a.tensor(), function=function), 0), sparse([0.0, 1.0], True))
 
 
 def test_gradient_of_identity_squared_is_the_identity():
     eye = sparse(np.eye(4, dtype=int), layout="csr").tensor()
     for wrt in (0, 1):
-        assert_same(gradient(Matmul(eye, eye), wrt), sparse(np.eye(4)))
+        assert_same(gradient(Bound("matmul", eye, eye), wrt), sparse(np.eye(4)))
 
 
 def test_default_cotangent_is_never_dense():
     n = 10**12
     a = Coo((n, n), (np.array([0, 5, 5]), np.array([5, 0, n - 1])), np.array([2.0, 3.0, 4.0]))
-    assert entries_of(gradient(Matmul(a, a), 0)) == {(0, 5): 7, (5, 0): 2, (5, n - 1): 0}
-    assert entries_of(gradient(Matmul(a, a), 1)) == {(0, 5): 3, (5, 0): 2, (5, n - 1): 2}
-    assert set(entries_of(gradient(Add(a, dense(1.0).tensor()), 0)).values()) == {1}
+    assert entries_of(gradient(Bound("matmul", a, a), 0)) == {(0, 5): 7, (5, 0): 2, (5, n - 1): 0}
+    assert entries_of(gradient(Bound("matmul", a, a), 1)) == {(0, 5): 3, (5, 0): 2, (5, n - 1): 2}
+    assert set(entries_of(gradient(Bound("add", a, dense(1.0).tensor()), 0)).values()) == {1}
 
 
 @pytest.fixture
@@ -268,7 +267,7 @@ def test_a_cotangent_that_is_not_finite_skips_only_what_it_reaches(spcli):
 @pytest.mark.parametrize("name", ["mul", "div"])
 def test_gradient_of_an_outer_product_never_forms_it(name):
     n = 10**6
-    op = op_class(name)(dense(np.full((n, 1), 3.0)).tensor(), dense(np.ones((1, n))).tensor())
+    op = Bound(name, dense(np.full((n, 1), 3.0)).tensor(), dense(np.ones((1, n))).tensor())
     assert set(gradient(op, 0).values.flat) == {n}
     assert set(gradient(op, 1).values.flat) == {3 * n if name == "mul" else -3 * n}
 

@@ -6,14 +6,15 @@ import math
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from bound import Bound
 from oracle import assert_same, dense, entries_of, number, sparse
 
 from spcli.kernels.canonical import canonical
 from spcli.kernels.cpu import spmm
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import checked_cast
 from spcli.kernels.errors import Refusal
-from spcli.kernels.ops import op_class
+from spcli.kernels.limits import limited
+from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Coo, Csr
 
 HUGE = 10**12
@@ -24,8 +25,7 @@ LARGEST = 2**63 - 1
 def run(device):
     def forward(name, *operands, **settings):
         tensors = (x.tensor() if hasattr(x, "tensor") else x for x in operands)
-        op = op_class(name)(*tensors, **settings).moved(device.upload)
-        op.shape()
+        op = Bound(name, *tensors, **settings).on(device)
         return op.forward().moved(device.download)
 
     return forward
@@ -55,7 +55,7 @@ def test_batched_csr_with_an_empty_first_batch(run):
     cells = np.array([np.zeros((2, 2)), [[1, 2], [0, 3]]])
     a = sparse(cells, layout="csr")
     assert_same(run("matmul", a, a), sparse(cells @ cells))
-    assert_same(run("transpose", a, axes=(0, 2, 1)), sparse(cells.mT))
+    assert_same(run("transpose", a, order=(0, 2, 1)), sparse(cells.mT))
     assert_same(run("add", a, a), sparse(2 * cells))
 
 
@@ -167,10 +167,9 @@ def test_norms_of_extreme_values(run):
     assert_same(run("map", sparse([5e-324, 1e-310j]), function="sign"), sparse([1, 1j]))
 
 
-def test_top_k_goes_in_blocks_along_batch_axes_too(monkeypatch):
-    monkeypatch.setattr(cpu, "memory_limit", 1 << 26)
+def test_top_k_goes_in_blocks_along_batch_axes_too():
     q, k = dense(np.ones((1000, 1, 1))), dense(np.arange(20000.0)[None])
-    best = op_class("matmul")(q.tensor(), k.tensor(), top_k=1).forward()
+    best = Bound("matmul", q.tensor(), k.tensor(), top_k=1).within(1 << 26).forward()
     assert entries_of(best) == {(n, 0, 19999): 19999 for n in range(1000)}
 
 
@@ -224,7 +223,7 @@ def test_every_permutation_of_huge_axes(run):
     entries = {tuple((rng.integers(3, size=3) * 10**11).tolist()): n for n in range(20)}
     for axes in itertools.permutations(range(3)):
         expected = {tuple(at[axis] for axis in axes): x for at, x in entries.items()}
-        assert entries_of(run("transpose", listed((HUGE,) * 3, entries), axes=axes)) == expected
+        assert entries_of(run("transpose", listed((HUGE,) * 3, entries), order=axes)) == expected
 
 
 def test_slices_of_long_axes_beside_an_empty_one(run):
@@ -286,13 +285,13 @@ def test_long_sums_are_accurate(run):
     assert run("sum", sparse(values)).values == np.float32(math.fsum(values.tolist()))
 
 
-def test_values_do_not_depend_on_the_thread_count(monkeypatch):
+def test_values_do_not_depend_on_the_thread_count():
     a = csr_of(sp.random_array((3000, 3000), density=0.02, rng=0).tocsr())
     for name, count, settings in (("matmul", 2, {}), ("sum", 1, {}), ("normalize", 1, {"axis": 0})):
         results = set()
         for threads in (1, 2, 7):
-            monkeypatch.setattr(cpu, "threads", threads)
-            results.add(op_class(name)(*[a] * count, **settings).forward().values.tobytes())
+            with limited(threads=threads):
+                results.add(Bound(name, *[a] * count, **settings).forward().values.tobytes())
         assert len(results) == 1
 
 
@@ -300,7 +299,9 @@ def test_a_product_too_large_is_refused_before_it_is_counted():
     n = 10**6
     column = Coo((n, 1), (np.arange(n), np.zeros(n, int)), np.ones(n))
     with pytest.raises(Refusal, match="1,000,000,000,000 entries needs 12 TB"):
-        op_class("matmul")(column, column, transpose_b=True).forward()
+        Matmul(transpose_b=True).forward([column, column])
+    with pytest.raises(Refusal, match="16 TB of memory"):
+        Bound("matmul", column, column, transpose_b=True).forward()
 
 
 @pytest.mark.parametrize(

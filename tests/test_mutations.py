@@ -18,9 +18,9 @@ from test_binary_formats import CELLS, CSC, CSR, write_10x, write_matlab_73
 from test_recognition import bytes_of, pack, write_seurat
 
 from spcli.cli import run
+from spcli.commands.words.operands import read_operands
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense
-from spcli.operands import read_operands
 
 ROUNDS = int(os.environ.get("SPCLI_MUTATIONS", 200))  # raise it for a longer run
 TOKENS = (

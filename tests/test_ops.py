@@ -7,21 +7,27 @@ from cases import FUNCTIONS, map_, random_cases
 from oracle import DTYPES, assert_same, dense, masked_of, random_masked, sparse
 
 from spcli.kernels.layout import to_layout
-from spcli.kernels.ops import OPS, matmul
+from spcli.kernels.ops import OPS
 from spcli.kernels.ops.map import Map
-from spcli.kernels.primitives import fold
+from spcli.kernels.primitives import fold, top_k
 
 
 def check_cases(name, device, count):
     for _, case in random_cases(name, count):
         op, expected = case.op(name, device), case.formula(*case.operands)
-        assert op.shape() == expected.shape
-        assert_same(op.forward(), expected)
+        spec, result = op.spec(), op.forward()
+        assert_same(result, expected)
+        assert (spec.shape, spec.dtype, spec.is_dense) == (
+            result.shape,
+            result.dtype,
+            result.is_dense,
+        )
+        assert spec.nnz >= result.nnz
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_op_equals_numpy(name, device, monkeypatch):
-    monkeypatch.setattr(matmul, "TOP_K_BLOCK", 1)
+    monkeypatch.setattr(top_k, "LEAST_BLOCK", 1)
     check_cases(name, device, 400 if name == "matmul" else 150)
 
 
@@ -47,7 +53,9 @@ def test_every_function_of_map(function, device):
     for seed, dtype in enumerate(DTYPES):
         if "relu" not in function or "complex" not in dtype:
             case = map_(np.random.default_rng(seed), [dtype], function)
-            assert_same(case.op("map", device).forward(), case.formula(*case.operands))
+            op, expected = case.op("map", device), case.formula(*case.operands)
+            assert_same(op.forward(), expected)
+            assert op.spec().dtype == expected.cells.dtype
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr", "dense"])

@@ -11,9 +11,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from spcli.formats.spool import Spool
-from spcli.kernels.cpu import device as cpu_module
-from spcli.scale import disk, planning
+from spcli.engine import sort, spill
 
 STREAMED = [
     "add x.npz y.h5",
@@ -54,14 +52,17 @@ STREAMED = [
     "transpose cube.npz --axes 2,0,1",
     "sum cube.npz --axis 0,2",
     "add cube.npz cube.npz",
+    "reshape x.npz --shape -1",
+    "normalize x.npz --axis 0",
+    "matmul x.npz column.npy --top-k 3",
+    "grad sum x.npz",
 ]
 
 
 @pytest.fixture(autouse=True)
 def inputs(spcli, monkeypatch):
-    monkeypatch.setattr(cpu_module, "SMALL_ARRAY", 0)
-    monkeypatch.setattr(disk, "SHORTEST_RUN", 1000)
-    monkeypatch.setattr(disk, "MERGED_PER_RUN", 1)
+    monkeypatch.setattr(sort, "SHORTEST_RUN", 1000)
+    monkeypatch.setattr(spill, "STRIDE", 16)
     rng = np.random.default_rng(0)
     x, y = (sp.random_array((400, 400), density=0.05, rng=rng).tocsr() for _ in "xy")
     for name, matrix in {
@@ -141,8 +142,7 @@ def test_streaming_through_pipes(shell, to):
 @pytest.mark.parametrize(
     "line", ["add x.npz 1", "convert x.npz --layout dense", "add tall.npz row.npz"]
 )
-def test_operands_that_fit_and_a_result_that_does_not(spcli, monkeypatch, line):
-    monkeypatch.setattr(planning, "SPARE", 0)
+def test_operands_that_fit_and_a_result_that_does_not(spcli, line):
     spcli("slice x.npz :,:1 -o tall.npz")
     spcli(f"{line} -o whole.npz")
     spcli(f"{line} -o streamed.npz --max-memory 450K --report r.json")
@@ -153,21 +153,6 @@ def test_operands_that_fit_and_a_result_that_does_not(spcli, monkeypatch, line):
 def test_hypersparse_text_is_sorted_on_disk(spcli):
     spcli("random --shape 1e12,1e12 --nnz 9000 -o huge.mtx")
     assert spcli("transpose huge.mtx --max-memory 90K").out == spcli("transpose huge.mtx").out
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "reshape x.npz --shape -1",
-        "normalize x.npz --axis 0",
-        "matmul row.npz x.npz",
-        "matmul x.npz column.npy --top-k 3",
-        "grad sum x.npz",
-    ],
-)
-def test_what_cannot_stream_is_refused_with_its_need(refused, line):
-    said = refused(f"{line} --max-memory 90K")
-    assert "x.npz: " in said and " kB of memory" in said
 
 
 def test_a_failure_in_a_late_block_leaves_nothing(refused, folder):
@@ -183,7 +168,6 @@ def test_disk_space_is_checked_first(refused, spcli):
     spcli("random --shape 3e6,1 --nnz 3e6 -o tall.npz")
     assert "TB of disk" in refused("matmul tall.npz tall.npz --transpose-b -o c.npz")
     assert "a pipe or device" in refused("matmul tall.npz tall.npz --transpose-b -o /dev/null")
-    assert Spool.folder is None
 
 
 def test_peak_memory_stays_within_the_budget(shell):
@@ -214,17 +198,16 @@ def test_distributed_equals_in_memory(spcli, cluster):
 
 
 def test_a_killed_worker_changes_nothing(spcli, cluster, monkeypatch):
-    from spcli.job import Job
+    from spcli.commands.output.timing import Stopwatch
 
-    cast, calls = Job.cast, iter(range(10**6))
+    calls = iter(range(10**6))
 
-    def kill_in_mid_run(job, block):
+    def kill_in_mid_run(*_):
         if next(calls) == 6:
             os.kill(next(iter(cluster.workers.values())).pid, 9)
-        return cast(job, block)
 
     spcli("matmul y.h5 x.npz -o whole.npz")
-    monkeypatch.setattr(Job, "cast", kill_in_mid_run)
+    monkeypatch.setattr(Stopwatch, "block_done", kill_in_mid_run)
     spcli(
         "matmul y.h5 x.npz -o spread.npz --max-memory 400K --scheduler", cluster.scheduler_address
     )

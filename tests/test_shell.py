@@ -143,7 +143,7 @@ def test_shell_completion(shell):
     assert complete("spcli grad matmul a.mtx --top") == ["plain,--top-k"]
     assert complete("spcli map log") == ["plain,log1p"]
     assert complete("spcli add a.") == ["file,a."]
-    assert len(complete("spcli grad ")) == len(OPS)
+    assert len(complete("spcli grad ")) == len([*OPS, "eval"])
 
 
 def test_closed_streams(shell):

@@ -92,6 +92,7 @@ class Dataset(FileArray):
             raise Refusal(f"{dataset.name} is damaged: the fields of its type overlap")
         self.dataset, self.buffer = dataset, buffer
         self.shape, self.dtype = dataset.shape, dataset.dtype
+        self.has_flat_parts = len(self.shape) == 1
 
     def check_filters(self) -> None:
         settings = self.dataset.id.get_create_plist()

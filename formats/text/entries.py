@@ -42,13 +42,18 @@ class Fields(NamedTuple):
     def most_lines(self, text_size: int) -> int:
         return text_size // (2 * (len(self.sizes) + self.width)) + 1
 
+    def lines(self, text_size: int) -> int:
+        """As many as the header declares, unless the text is too short for that."""
+        if self.declared is None:
+            return self.most_lines(text_size)
+        return min(self.declared, self.most_lines(text_size)) if text_size else self.declared
+
     def size(self, text_size: int) -> int:
         """Of the arrays, in bytes. Where no header tells, about that of the text."""
         if self.declared is None:
             return text_size
-        lines = min(self.declared, self.most_lines(text_size)) if text_size else self.declared
         indices = sum(index_dtype(size).itemsize for size in self.sizes)
-        return lines * (indices + self.dtype.itemsize)
+        return self.lines(text_size) * (indices + self.dtype.itemsize)
 
 
 def _index_fault(word: str, axis: int, sizes: Shape) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from spcli.formats.text.line_kernels import count_lines
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
+from spcli.kernels.limits import limits
 from spcli.kernels.primitives.rows import running_total
 
 LONGEST_LINE = 1 << 20
@@ -99,7 +100,7 @@ class Lines:
     def slabs(self) -> Iterator[Slab]:
         """The rest of the text. A slab's buffer is reused once the next slab is asked for."""
         largest = min(PIECE * PIECES_PER_THREAD * cpu.threads, LARGEST_SLAB)
-        largest = max(PIECE, min(largest, cpu.memory_limit // 32))
+        largest = max(PIECE, min(largest, limits().scratch // 4))
         for buffer, size in cpu.ahead(self._fill(largest)):
             if not size:
                 raise _too_long(self.number + 1)

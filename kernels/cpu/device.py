@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 from spcli.kernels.cpu import resources
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,7 +27,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
-SMALL_ARRAY = 9 << 20  # bytes that no limit refuses: any tensor may have 2^20 row pointers
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
 
 
@@ -35,6 +35,10 @@ class PerThread(NamedTuple):
 
     size: int
     dtype: Any
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.size * np.dtype(self.dtype).itemsize)
 
 
 def _kind(argument: Any) -> str:
@@ -56,15 +60,18 @@ class Cpu(Device):
     name = "cpu"
     slice_size = 1 << 14
     bulk_size = 0
-    memory_limit = sys.maxsize
 
     def __init__(self) -> None:
         super().__init__(np)
-        self.threads = resources.usable_cores()
+        self.cores = resources.usable_cores()
         self._lock = threading.Lock()
         self._loader: Loader | None = None
         self._pool: ThreadPoolExecutor | None = None
         self._linked: dict[tuple[Kernel, tuple[str, ...]], Any] = {}
+
+    @property
+    def threads(self) -> int:
+        return limits().threads or self.cores
 
     def _load(self, kernel: Kernel, signature: tuple[str, ...]) -> Any:
         with self._lock:
@@ -87,17 +94,20 @@ class Cpu(Device):
         step = step or self.slice_size
         entry = self._load(kernel, tuple(map(_kind, arguments)))
         counter = np.zeros(1, np.int64)
+        threads = min(self.threads, -(-work // step))
+        if scratch := sum(x.nbytes for x in arguments if isinstance(x, PerThread)):
+            threads = max(1, min(threads, limits().scratch // scratch))
 
         def take_slices() -> None:
             own = [np.zeros(*x) if isinstance(x, PerThread) else x for x in arguments]
             own = [
                 x if isinstance(x, int) else np.asarray(x)
-                for x in (counter, work, step, self.threads, *own)
+                for x in (counter, work, step, threads, *own)
             ]
             entry(*(x if isinstance(x, int) else x.__array_interface__["data"][0] for x in own))
 
         helpers = []
-        for _ in range(min(self.threads, -(-work // step)) - 1):
+        for _ in range(threads - 1):
             self._pool = self._pool or _thread_pool(MAX_THREADS)
             helpers.append(self._pool.submit(take_slices))
         take_slices()
@@ -116,7 +126,7 @@ class Cpu(Device):
         pending: deque[Future[Result]] = deque()
         try:
             for item in chain(first, rest):
-                pending.append(pool.submit(function, item))
+                pending.append(pool.submit(copy_context().run, function, item))
                 if len(pending) > 2 * self.threads:
                     yield pending.popleft().result()
             while pending:
@@ -132,7 +142,7 @@ class Cpu(Device):
         pool = _thread_pool(1)
         try:
             while item is not None:
-                coming = pool.submit(next, items, None)
+                coming = pool.submit(copy_context().run, lambda: next(items, None))
                 yield item
                 item = coming.result()
         finally:
@@ -166,11 +176,7 @@ class Cpu(Device):
         """A launch returns only when it is done."""
 
     def free_memory(self) -> int:
-        return min(resources.free_memory(), self.memory_limit)
-
-    def limit_memory(self, size: int) -> None:
-        """Refuse any one allocation above this."""
-        self.memory_limit, self.always_fits = size, min(Device.always_fits, max(size, SMALL_ARRAY))
+        return resources.free_memory()
 
     def argsort(self, keys: Array, extent: int) -> Array:
         from spcli.kernels.cpu.group import argsort
@@ -182,15 +188,34 @@ class Cpu(Device):
 
         return group(rows, count, columns, values)
 
+    def reduce_scattered(
+        self, combine: Kernel, slots: Array, count: int, values: Array
+    ) -> tuple[Array, Array]:
+        from spcli.kernels.cpu.totals import Totals
+
+        totals = Totals(combine, count, values.dtype)
+        totals.add(slots, values)
+        return totals.finish(), totals.counts
+
+    def add_rows(self, matrix: Array) -> Array:
+        from spcli.kernels.cpu.totals import add_rows
+
+        return add_rows(matrix)
+
+    def top_k_product(self, a: Csr, b: Csr, k: int) -> Csr:
+        from spcli.kernels.cpu.top_k import top_k_product
+
+        return top_k_product(a, b, k)
+
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         from spcli.kernels.cpu.spgemm import spgemm
 
         return spgemm(a, b, work)
 
-    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
-        from spcli.kernels.cpu.spgemm import count_products
+    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
+        from spcli.kernels.cpu.spgemm import product_row_lengths
 
-        return count_products(a, b, work)
+        return product_row_lengths(a, b, work)
 
     def dense_product(self, a: Array, b: Array) -> Array:
         from spcli.kernels.cpu.dense import dense_product

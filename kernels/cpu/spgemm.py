@@ -11,7 +11,7 @@ from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.intrinsics import U64, prefetch, trailing_zeros
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
-from spcli.kernels.primitives.rows import require_entries, running_total
+from spcli.kernels.primitives.rows import claim_entries, running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr, index_dtype
 
@@ -136,7 +136,7 @@ def fill_rows(
             values[p] = sums[columns[p]]
 
 
-def count_products(a: Csr, b: Csr, work: Array) -> Array:
+def product_row_lengths(a: Csr, b: Csr, work: Array) -> Array:
     lengths = cpu.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr, b.columns
     last_seen = PerThread(b.width, index_dtype(a.rows))
@@ -148,9 +148,9 @@ def count_products(a: Csr, b: Csr, work: Array) -> Array:
 
 def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
     rows, width, units = a.rows, b.width, int(work[-1]) + a.rows
-    indptr = running_total(count_products(a, b, work))
+    indptr = running_total(product_row_lengths(a, b, work))
     entries = int(indptr[-1])
-    require_entries(b, entries)
+    claim_entries(b, entries)
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))
     scratch = (
         PerThread(width, widest(b.dtype)),

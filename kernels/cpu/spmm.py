@@ -19,25 +19,31 @@ NARROW_TERMS = 256  # summed in single precision, before their total joins one i
 
 
 @kernel
+def row_dot(p: int, last: int, total: Scalar, columns: Array, values: Array, x: Array) -> Scalar:
+    """Four products are added at a time, so that they do not wait for each other."""
+    while p + 4 <= last:
+        pair = values[p] * x[columns[p]] + values[p + 1] * x[columns[p + 1]]
+        other = values[p + 2] * x[columns[p + 2]] + values[p + 3] * x[columns[p + 3]]
+        total += pair + other
+        p += 4
+    while p < last:
+        total += values[p] * x[columns[p]]
+        p += 1
+    return total
+
+
+@kernel
 def spmv_slice(
-    begin: int, end: int, rows: int, zero: Scalar,
+    begin: int, end: int, rows: int, piece: int, zero: Scalar, wide_zero: Scalar,
     indptr: Array, columns: Array, values: Array, vector: Array, out: Array,
 ) -> None:  # fmt: skip
-    """Four products are added at a time, so that they do not wait for each other.
-
-    The total has the type of `zero`, which is 64 bits wide.
-    """
+    """It rounds as `spmm_slice` does, so a column of C does not depend on its neighbours."""
     for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
-        total, p, last = zero, indptr[row], indptr[row + 1]
-        while p + 4 <= last:
-            pair = values[p] * vector[columns[p]] + values[p + 1] * vector[columns[p + 1]]
-            other = values[p + 2] * vector[columns[p + 2]] + values[p + 3] * vector[columns[p + 3]]
-            total += pair + other
-            p += 4
-        while p < last:
-            total += values[p] * vector[columns[p]]
-            p += 1
-        out[row] = total
+        total, p, last = wide_zero, indptr[row], indptr[row + 1]
+        while last - p > piece:
+            total += row_dot(p, p + piece, zero, columns, values, vector)
+            p += piece
+        out[row] = total + row_dot(p, last, zero, columns, values, vector)
 
 
 @kernel
@@ -99,14 +105,16 @@ def _spmm_kernel(fixed_width: int) -> Kernel:
 def spmm_by_rows(a: Csr, cells: Array, width: int) -> Array:
     out, units = cpu.empty((a.rows, width), a.dtype), a.rows + a.nnz
     wide = widest(a.dtype)
+    piece = a.nnz if a.dtype == wide else NARROW_TERMS
     if width == 1:
-        cpu.launch(spmv_slice, units, a.rows, wide.type(0), *a.arrays, cells, out)
+        zeros = a.dtype.type(0), wide.type(0)
+        cpu.launch(spmv_slice, units, a.rows, piece, *zeros, *a.arrays, cells, out)
         return out
     is_far = cells.nbytes > CACHED and not stays_local(a.columns)
     per_line = CACHE_LINE // a.dtype.itemsize
     lines = min(width // per_line + 1, MOST_LINES) * is_far
     rows_kernel = _spmm_kernel(width if width in FIXED_WIDTHS else 0)
     step = max(1, 16 * cpu.slice_size // max(16, width))
-    sizes = a.rows, width, lines, per_line, a.nnz if a.dtype == wide else NARROW_TERMS
+    sizes = a.rows, width, lines, per_line, piece
     cpu.launch(rows_kernel, units, *sizes, *a.arrays, cells, out, PerThread(width, wide), step=step)
     return out

@@ -11,7 +11,7 @@ from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import keep_entries
 from spcli.kernels.primitives.largest import ranks_below, sift_down
-from spcli.kernels.primitives.rows import require_entries, row_lengths, running_total
+from spcli.kernels.primitives.rows import row_lengths, running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.sort import sort_rows
 from spcli.kernels.primitives.spgemm import measure
@@ -60,7 +60,7 @@ def choose_from_rows(
 def top_k_product(a: Csr, b: Csr, k: int) -> Csr:
     work, _ = measure(a, b)
     indptr = running_total(np.minimum(row_lengths(work), min(k, b.width)))
-    require_entries(b, 2 * (room := int(indptr[-1])))
+    room = int(indptr[-1])
     c = Csr(
         (a.rows, b.width), indptr, np.full(room, UNUSED, b.columns.dtype), np.empty(room, b.dtype)
     )

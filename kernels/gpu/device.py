@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from spcli.kernels.device import Device, open_device
+from spcli.kernels.dtypes import widest
 from spcli.kernels.errors import Refusal
 from spcli.kernels.gpu.spgemm import Grid, Product, Tuning, spgemm
 from spcli.kernels.gpu.transfer import copy_to_card, copy_to_host
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.rows import compress_rows
+from spcli.kernels.primitives.rows import compress_rows, row_lengths
+from spcli.kernels.primitives.segments import reduce_segments
 from spcli.kernels.tensor import Csr
 
 THREADS_PER_BLOCK = 128
@@ -175,13 +177,24 @@ class Gpu(Device):
         indptr = compress_rows(gather(rows, order), count)
         return indptr, gather(columns, order), gather(values, order)
 
+    def reduce_scattered(
+        self, combine: Kernel, slots: Array, count: int, values: Array
+    ) -> tuple[Array, Array]:
+        order = self.argsort(slots, count)
+        indptr = compress_rows(gather(slots, order), count)
+        return reduce_segments(combine, indptr, gather(values, order)), row_lengths(indptr)
+
+    def add_rows(self, matrix: Array) -> Array:
+        sums: Array = matrix.sum(axis=0, dtype=widest(matrix.dtype))
+        return sums
+
     def holder(self, size: int) -> Device:
         return self if size <= RESULT_SHARE * self.free_memory() else open_device("cpu")
 
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         return spgemm(self, a, b, work)
 
-    def count_products(self, a: Csr, b: Csr, work: Array) -> Array:
+    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
         return Product(self, a, b, work).count()
 
     def dense_product(self, a: Array, b: Array) -> Array:

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from spcli.kernels.gradient import differentiable, gradient
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op
-from spcli.kernels.tensor import Number, Tensor
+from spcli.kernels.tensor import Tensor
 
 
 class Function(Protocol):
@@ -24,28 +22,3 @@ class Function(Protocol):
 
     def moved(self, transfer: Callable[[Array], Array]) -> "Function":
         """The same function on another device."""
-
-
-class OpFunction:
-    """One op as a `Function`."""
-
-    def __init__(self, op: Op) -> None:
-        self.op = differentiable(op)
-        self.operands: Sequence[Tensor] = self.op.operands
-
-    def forward(self, operands: Sequence[Tensor]) -> Tensor:
-        return self.op.replace(*operands).forward()
-
-    def gradient(self, operands: Sequence[Tensor], wrt: int, cotangent: Tensor) -> Tensor:
-        return gradient(self.op.replace(*operands), wrt, cotangent)
-
-    def kinks(self, operands: Sequence[Tensor], wrt: int) -> Array | None:
-        return self.op.replace(*operands).kinks(wrt)
-
-    def moved(self, transfer: Callable[[Array], Array]) -> Function:
-        return OpFunction(self.op.moved(transfer))
-
-
-def tensor_operands(function: Function) -> list[int]:
-    """The operands that are not typed-in numbers."""
-    return [n for n, operand in enumerate(function.operands) if not isinstance(operand, Number)]

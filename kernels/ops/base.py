@@ -1,16 +1,26 @@
 """What every op consists of."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Hashable, Sequence
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
-from spcli.kernels.errors import OperandRefusal, Refusal, show_shape
+import numpy as np
+
+from spcli.kernels.errors import OperandRefusal, Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
+from spcli.kernels.ops.axes import Axis, broadcast_axes, check_broadcasts
 from spcli.kernels.primitives.rearrange import broadcast_to
+from spcli.kernels.spec import Shaped, Spec, working_bytes
 from spcli.kernels.tensor import Axes, Shape, Sparse, Tensor
 
 SECONDS_PER_ENTRY = 4e-9
+
+Operands = Sequence[Tensor]
+Specs = Sequence[Shaped]
+Operand = TypeVar("Operand")
 
 
 class Option(NamedTuple):
@@ -19,149 +29,199 @@ class Option(NamedTuple):
     help: str
     default: Any = None
     required: bool = False
-    place: str = ""  # "before" or "after" the operands, for one that is typed without its name
+    # For one that is typed without its name, "before" or "after" the operands. "result" for one
+    # that every command has already.
+    place: str = ""
     name: str = ""  # as it is typed, where that is not the attribute's name
 
 
 def option(kind: str | tuple[str, ...], metavar: str, help: str, **more: Any) -> Any:
-    """Declare a setting of an op. On an instance, the attribute holds its value."""
+    """Declare a setting of an op. On an instance, the attribute holds its value.
+
+    A setting of the kind `tensor` is True where it is given. The tensor is then a last operand.
+    """
     return Option(kind, metavar, help, **more)
 
 
-class RowPlan(NamedTuple):
-    """How to get an op's result block by block, cutting tensors along their first axis."""
+class Step(Protocol):
+    """An op applied to other steps, as `Op.lowered` sees it. An input file has no op."""
 
-    op: "Op"  # to run on each block, through `for_rows`
-    offsets: list[int | None]  # of each of its tensors' first row; None for one that stays whole
-    order: Axes | None = None  # the first operand's axes must be put in this order beforehand
-    places: Array | None = None  # where each row of the blocks' results belongs, if not in turn
+    op: "Op | None"
+    inputs: tuple[Any, ...]
+    spec: Spec
+
+
+class Apply(Protocol):
+    def __call__(self, op: "Op", *inputs: Any) -> Any: ...
+
+
+class Accumulator(Protocol):
+    """Takes an op's one operand in pieces, which come in order and may share a row."""
+
+    nbytes: int
+
+    def add(self, first_row: int, piece: Tensor) -> None: ...
+
+    def result(self) -> Tensor: ...
+
+
+def _identity(setting: Any) -> Hashable:
+    """Unlike `==`, this tells 1 from 1.0 and 0.0 from -0.0, and takes slices and arrays."""
+    if isinstance(setting, tuple):
+        return tuple(map(_identity, setting))
+    if isinstance(setting, Op):
+        return setting.identity
+    return id(setting) if isinstance(setting, np.ndarray) else repr(setting)
 
 
 class Op(ABC):
-    """An operation, bound to its operands and settings. Its docstring is its help."""
+    """An operation's settings, which never change. It holds no data. Its docstring is its help."""
 
     operand_names: ClassVar[tuple[str, ...]] = ("A",)  # a last name of "..." allows any more
     example: ClassVar[str]
+    workspace: ClassVar[float] = 2  # the most that `forward` allocates; see `memory`
+    gradient_workspace: ClassVar[float] = 4
+    gradient_uses_result: ClassVar[bool] = False  # it is then given as a last operand
+    moves_entries: ClassVar[bool] = False  # the result is the union of those of any pieces
 
-    def __init__(self, *operands: Tensor, **settings: Any) -> None:
-        self.operands = operands
-        self.settings = {name: spec.default for name, spec in self.options().items()} | settings
-        vars(self).update(self.settings)
+    def __init__(self, **settings: Any) -> None:
+        settings = {name: spec.default for name, spec in self.options().items()} | settings
+        vars(self).update(settings, settings=settings)
+        vars(self).update(identity=(type(self), _identity(tuple(settings.values()))))
+
+    settings: dict[str, Any]
+    identity: Hashable  # equal for ops that do the same
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("an op's settings never change")
 
     @classmethod
+    @cache
     def options(cls) -> dict[str, Option]:
         members = (member for base in reversed(cls.__mro__) for member in vars(base).items())
         return {name: spec for name, spec in members if isinstance(spec, Option)}
 
-    @abstractmethod
-    def shape(self) -> Shape:
-        """The result's shape. Refuses operands and settings that do not go together."""
+    def replace(self, **settings: Any) -> Self:
+        return type(self)(**(self.settings | settings))
+
+    def without_options(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        """The operands before those that options such as --mask add."""
+        given = [x for x, spec in self.options().items() if spec.kind == "tensor" and vars(self)[x]]
+        return operands[: len(operands) - len(given)]
+
+    # What an op means.
 
     @abstractmethod
-    def forward(self) -> Tensor:
+    def infer(self, operands: Specs) -> Spec:
+        """The result's spec. Refuses operands and settings that do not go together."""
+
+    @abstractmethod
+    def forward(self, operands: Operands) -> Tensor:
         """The result, in whichever sparse layout comes naturally."""
 
-    @abstractmethod
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def axes(self, operands: Specs) -> list[Axis]:
+        """Where the result's axes come from. By default, as in broadcasting."""
+        return broadcast_axes(self.infer(operands).shape, [x.shape for x in operands])
+
+    # Its derivative.
+
+    @property
+    def is_differentiable(self) -> bool:
+        """If not, its result counts as a constant."""
+        return True
+
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """Any tensor that, broadcast, holds the gradient at the stored positions of operand `wrt`.
 
         All values are floating-point. The cotangent `g` has the result's rank, but may have size 1
         on any axis, and must not be expanded to the result's shape.
         """
+        raise NotImplementedError
 
-    def frozen(self) -> "Op":
-        """An op with the same result whose pattern does not depend on the operands' values."""
+    def gradient_is_separable(self, wrt: int, operands: Specs) -> bool:
+        """Whether cutting along a separable axis leaves the gradient's very bits unchanged."""
+        return True
+
+    def frozen(self, operands: Specs) -> "Op | None":
+        """For an op whose pattern depends on values: one that takes that result as its mask."""
+        return None
+
+    def unrounded(self) -> "Op":
+        """The same op, but with no rounding of its own, which would drown a finite difference."""
         return self
 
-    def kinks(self, wrt: int) -> Array | None:
+    def kinks(self, wrt: int, operands: Operands) -> Array | None:
         """The entries of operand `wrt` at or next to which the result has no derivative."""
         return None
 
-    def row_plan(self) -> RowPlan | None:
-        """None if the op needs its operands whole. Only their shapes are looked at."""
+    # What lets it run sooner, or in less memory. None of this changes a result.
+
+    def lowered(self, apply: Apply, inputs: Sequence[Step]) -> Any:
+        """Steps that give the same result, and of which a loop may share some; or None."""
         return None
 
-    def for_rows(self, first: int, last: int) -> "Op":
-        """The op of a row plan, whose operands have just been cut to these rows."""
+    def for_part(self, operands: Specs, axis: int, part: range) -> "Op":
+        """The op for this part of a separable axis, once its sources have been cut to the part."""
         return self
 
-    def row_by_row(self, shapes: Sequence[Shape] = ()) -> RowPlan | None:
-        """The plan where each row of the result comes from that row of the tensors that have it."""
-        shape, own = self.shape(), [x.shape for x in self.tensors()]
-        own[: len(shapes)] = shapes
-        has_rows = [len(x) == len(shape) > 0 and x[0] == shape[0] for x in own]
-        return RowPlan(self, [0 if x else None for x in has_rows]) if any(has_rows) else None
+    def permutation(self, operands: Specs) -> Axes | None:
+        """For an op that does nothing but reorder the axes of one operand, their new order."""
+        return None
 
-    def tensors(self) -> list[Tensor]:
-        """The operands, and then the settings that are tensors."""
-        return [*self.operands, *(x for x in self.settings.values() if isinstance(x, Tensor))]
+    def accumulator(self, operands: Specs) -> Accumulator | None:
+        return None
 
-    def with_tensors(self, tensors: Sequence[Tensor]) -> Self:
-        names = [name for name, x in self.settings.items() if isinstance(x, Tensor)]
-        count = len(self.operands)
-        return self.replace(*tensors[:count], **dict(zip(names, tensors[count:], strict=True)))
+    def keeps_pattern(self, operands: Specs) -> bool:
+        """Whether the result stores the very positions that the one operand does."""
+        return False
 
-    def cpu_seconds(self) -> float:
+    def counter(self, operands: Specs) -> "Op | None":
+        """An op whose result is the number of this one's entries, if that is much cheaper."""
+        return None
+
+    def least_entries(self, operands: Specs) -> int:
+        """Of a sparse result, for operands with exactly their `nnz`. Hopeless work shows by it."""
+        return 0
+
+    def memory(self, operands: Specs) -> int:
+        """The most bytes that `forward` allocates.
+
+        A result whose size cannot be foreseen is left out. `Device.require` guards it instead.
+        """
+        tensors = *operands, self.infer(operands)
+        return int(self.workspace * sum(map(working_bytes, tensors)))
+
+    def cpu_seconds(self, operands: Operands) -> float:
         """A rough guess at the time that one CPU thread takes."""
-        return SECONDS_PER_ENTRY * sum(x.nnz for x in self.tensors())
-
-    def replace(self, *operands: Tensor, **settings: Any) -> Self:
-        return type(self)(*(operands or self.operands), **(self.settings | settings))
-
-    def with_operand(self, number: int, operand: Tensor) -> Self:
-        return self.replace(*self.operands[:number], operand, *self.operands[number + 1 :])
-
-    def moved(self, transfer: Callable[[Array], Array]) -> Self:
-        """The op on another device. A tensor that it uses twice moves once."""
-        moved = {key: x.moved(transfer) for key, x in {id(x): x for x in self.tensors()}.items()}
-        return self.with_tensors([moved[id(x)] for x in self.tensors()])
+        return SECONDS_PER_ENTRY * sum(x.nnz for x in operands)
 
 
 class MaskedOp(Op):
-    mask: Tensor | None = option("tensor", "M", "Compute only at M's stored positions.")
+    mask: bool | None = option("tensor", "M", "Compute only at M's stored positions.")
 
-    def pattern(self) -> Sparse | None:
+    def pattern(self, operands: Operands, shape: Shape) -> Sparse | None:
         """The mask, in the result's shape."""
-        return None if self.mask is None else broadcast_to(to_sparse(self.mask), self.shape())
+        return broadcast_to(to_sparse(operands[-1]), shape) if self.mask else None
 
-    def checked(self, shape: Shape) -> Shape:
-        if self.mask is not None:
-            try:
-                check_broadcasts(self.mask.shape, shape, "the mask")
-            except Refusal as refusal:
-                raise OperandRefusal(len(self.operands), str(refusal)) from None
-        return shape
+    def least_entries(self, operands: Specs) -> int:
+        return self.infer(operands).nnz if self.mask and not operands[-1].is_dense else 0
 
-
-def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
-    """NumPy's rule, for sizes of any magnitude. None if the shapes do not go together."""
-    rank = max(len(a), len(b))
-    pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
-    if any(x != y and 1 not in (x, y) for x, y in pairs):
-        return None
-    return tuple(y if x == 1 else x for x, y in pairs)
+    def masked(self, operands: Specs, result: Spec) -> Spec:
+        """The spec of a result, once the mask has been applied to it."""
+        if not self.mask:
+            return result
+        try:
+            check_broadcasts(operands[-1].shape, result.shape, "the mask")
+        except Refusal as refusal:
+            raise OperandRefusal(len(operands) - 1, str(refusal)) from None
+        return Spec.sparse(result.shape, result.dtype, broadcast_nnz(operands[-1], result.shape))
 
 
-def check_broadcasts(shape: Shape, target: Shape, what: str) -> None:
-    if broadcast_shapes(shape, target) != target:
-        raise Refusal(
-            f"{what} ({show_shape(shape)}) does not broadcast to the result ({show_shape(target)})"
-        )
+def broadcast_nnz(operand: Shaped, shape: Shape) -> int:
+    """The operand's entries, once it is broadcast to this shape."""
+    return operand.nnz * math.prod(shape) // max(1, operand.cells)
 
 
-def checked_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= axis < ndim:
-        raise Refusal(f"axis {axis} is out of range for a tensor with {ndim} axes")
-    return axis % ndim
-
-
-def checked_axes(axes: Sequence[int], ndim: int) -> Axes:
-    checked = tuple(checked_axis(axis, ndim) for axis in axes)
-    if len(set(checked)) < len(checked):
-        raise Refusal(f"the axes {','.join(map(str, axes))} name one axis twice")
-    return checked
-
-
-def check_real(tensor: Tensor, what: str) -> None:
-    if tensor.dtype.kind == "c":
+def check_real(operand: Shaped, what: str) -> None:
+    if operand.dtype.kind == "c":
         raise Refusal(f"{what} is not defined for complex values; map them to real or abs first")

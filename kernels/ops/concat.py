@@ -1,30 +1,18 @@
 """Joining tensors along an axis."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
-from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import INT64, checked_cast, is_integral
 from spcli.kernels.errors import OperandRefusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
-from spcli.kernels.ops.base import Op, RowPlan, checked_axis, option
-from spcli.kernels.primitives.coordinates import coordinates
-from spcli.kernels.primitives.rows import stack_rows
-from spcli.kernels.tensor import (
-    Coo,
-    Csr,
-    Dense,
-    DType,
-    Shape,
-    Sparse,
-    Tensor,
-    check_shape,
-    index_dtype,
-)
+from spcli.kernels.ops.axes import Axis, checked_axis, kept
+from spcli.kernels.ops.base import Op, Operands, Specs, option
+from spcli.kernels.primitives.join import join
+from spcli.kernels.spec import Spec
+from spcli.kernels.tensor import Dense, Tensor, check_shape
 
 
 class Concat(Op):
@@ -38,64 +26,57 @@ class Concat(Op):
     example = "spcli concat --axis 1 s*/matrix.mtx.gz -o all.h5"
     axis: int = option("int", "K", "The axis to join along.", default=0)
 
-    def joined_axis(self) -> int:
+    def joined_axis(self, operands: Specs) -> int:
         """Checks the shapes. The odd one out is the one that differs from most."""
-        ndim = Counter(x.ndim for x in self.operands).most_common(1)[0][0]
+        ndim = Counter(x.ndim for x in operands).most_common(1)[0][0]
         axis = checked_axis(self.axis, ndim)
-        others = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in self.operands]
+        others = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in operands]
         usual = Counter(others).most_common(1)[0][0]
-        for number, x in enumerate(self.operands):
+        for number, x in enumerate(operands):
             if others[number] != usual:
-                like = show_shape(self.operands[others.index(usual)].shape)
+                like = show_shape(operands[others.index(usual)].shape)
                 cause = f"its shape {show_shape(x.shape)} cannot join {like} along axis {axis}"
                 raise OperandRefusal(number, cause)
         return axis
 
-    def offsets(self) -> list[int]:
-        axis = self.joined_axis()
-        return list(accumulate((x.shape[axis] for x in self.operands), initial=0))
+    def infer(self, operands: Specs) -> Spec:
+        axis, first = self.joined_axis(operands), operands[0].shape
+        size = sum(x.shape[axis] for x in operands)
+        shape = check_shape((*first[:axis], size, *first[axis + 1 :]))
+        dtypes = {x.dtype for x in operands}
+        dtype = np.result_type(*dtypes)
+        if all(map(is_integral, dtypes)) and not is_integral(dtype):
+            dtype = INT64  # NumPy joins int64 and uint64 as float64, which would round them
+        if all(x.is_dense for x in operands):
+            return Spec.dense(shape, dtype)
+        return Spec.sparse(shape, dtype, sum(x.nnz for x in operands))
 
-    def shape(self) -> Shape:
-        axis, shape = self.joined_axis(), self.operands[0].shape
-        return check_shape((*shape[:axis], self.offsets()[-1], *shape[axis + 1 :]))
-
-    def dtype(self) -> DType:
-        dtypes = {x.dtype for x in self.operands}
-        common = np.result_type(*dtypes)
-        # NumPy joins int64 and uint64 as float64, which would round them.
-        return INT64 if all(map(is_integral, dtypes)) and not is_integral(common) else common
-
-    def forward(self) -> Tensor:
-        first, dtype = self.operands[0], self.dtype()
-        parts = [x.with_values(checked_cast(x.values, dtype)) for x in self.operands]
+    def forward(self, operands: Operands) -> Tensor:
+        first, result, axis = operands[0], self.infer(operands), self.joined_axis(operands)
+        parts = [x.with_values(checked_cast(x.values, result.dtype)) for x in operands]
         first.device.require(sum(part.nbytes for part in parts))
-        if all(isinstance(part, Dense) for part in parts):
-            return Dense(first.xp.concatenate([part.values for part in parts], self.joined_axis()))
-        return self.join(list(map(to_sparse, parts)))
+        if result.is_dense:
+            return Dense(first.xp.concatenate([part.values for part in parts], axis))
+        return join(list(map(to_sparse, parts)), axis)
 
-    def join(self, parts: Sequence[Sparse]) -> Sparse:
-        axis, shape, xp = self.joined_axis(), self.shape(), parts[0].xp
-        blocks = [part for part in parts if isinstance(part, Csr)]
-        if axis == 0 and len(blocks) == len(parts):
-            return Csr(shape, *stack_rows(blocks).arrays)
-        coords = [list(coordinates(part)) for part in parts]
-        for own, offset in zip(coords, self.offsets(), strict=False):
-            own[axis] = own[axis].astype(index_dtype(shape[axis]), copy=False) + offset
-        values = xp.concatenate([part.values for part in parts])
-        joined = Coo(shape, tuple(map(xp.concatenate, zip(*coords, strict=True))), values)
-        return canonical(joined) if axis else joined
+    def axes(self, operands: Specs) -> list[Axis]:
+        axes = [
+            kept(*((n, axis) for n in range(len(operands)))) for axis in range(operands[0].ndim)
+        ]
+        joined = self.joined_axis(operands)
+        axes[joined] = axes[joined]._replace(origin="joined")
+        return axes
 
-    def row_plan(self) -> RowPlan | None:
-        offsets = [0] * len(self.operands) if self.joined_axis() else self.offsets()[:-1]
-        return RowPlan(self, [*offsets])
-
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         from spcli.kernels.primitives.take import take
 
-        axis = self.joined_axis()
-        return g if g.shape[axis] == 1 else take(g, axis, range(*self.offsets()[wrt : wrt + 2]))
+        axis = self.joined_axis(operands)
+        if g.shape[axis] == 1:
+            return g
+        first = sum(x.shape[axis] for x in operands[:wrt])
+        return take(g, axis, range(first, first + operands[wrt].shape[axis]))
 
-    def kinks(self, wrt: int) -> Array | None:
+    def kinks(self, wrt: int, operands: Operands) -> Array | None:
         """Beside a sparse operand, a dense one's zeros leave the result's pattern."""
-        operand, is_sparse = self.operands[wrt], any(x.layout != "dense" for x in self.operands)
-        return operand.values == 0 if is_sparse and isinstance(operand, Dense) else None
+        loses_zeros = operands[wrt].is_dense and not self.infer(operands).is_dense
+        return operands[wrt].values == 0 if loses_zeros else None

@@ -1,7 +1,15 @@
-"""The identity, which leaves all the work to the options that every command has."""
+"""Changing a tensor's dtype, or between dense and sparse."""
 
-from spcli.kernels.ops.base import Op, RowPlan
-from spcli.kernels.tensor import Shape, Tensor
+import numpy as np
+
+from spcli.kernels.dtypes import DTYPE_NAMES, checked_cast, is_integral
+from spcli.kernels.errors import Refusal
+from spcli.kernels.layout import to_dense, to_sparse
+from spcli.kernels.ops.base import Op, Operands, Specs, option
+from spcli.kernels.spec import Spec, working_bytes
+from spcli.kernels.tensor import Tensor
+
+LAYOUTS = ("coo", "csr", "csc", "dense")
 
 
 class Convert(Op):
@@ -11,15 +19,55 @@ class Convert(Op):
     """
 
     example = "spcli convert a.mtx --layout csc --dtype float32 -o a.npz"
+    dtype: str | None = option(DTYPE_NAMES, "T", "", place="result")
+    layout: str | None = option(LAYOUTS, "", "", place="result")
 
-    def shape(self) -> Shape:
-        return self.operands[0].shape
+    def infer(self, operands: Specs) -> Spec:
+        (a,) = operands
+        dtype = np.dtype(self.dtype or a.dtype)
+        if self.layout not in (None, "dense") and not a.ndim:
+            raise Refusal(f"the result is a single number, and has no {self.layout} layout")
+        if self.layout in ("csr", "csc") and (a.ndim < 2 or (self.layout == "csc" and a.ndim > 2)):
+            raise Refusal(f"the {self.layout} layout needs 2 axes, and the result has {a.ndim}")
+        is_dense = self.layout == "dense" if self.layout else a.is_dense
+        return Spec.dense(a.shape, dtype) if is_dense else Spec.sparse(a.shape, dtype, a.nnz)
 
-    def forward(self) -> Tensor:
-        return self.operands[0]
+    def forward(self, operands: Operands) -> Tensor:
+        (a,) = operands
+        if self.dtype:
+            a = a.with_values(checked_cast(a.values, np.dtype(self.dtype)))
+        if self.layout:
+            a = to_dense(a) if self.layout == "dense" else to_sparse(a)
+        return a
 
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row()
+    @property
+    def is_differentiable(self) -> bool:
+        return not (self.dtype and is_integral(np.dtype(self.dtype)))
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         return g
+
+    def frozen(self, operands: Specs) -> Op | None:
+        from spcli.kernels.ops.select import Select
+
+        drops_zeros = operands[0].is_dense and not self.infer(operands).is_dense
+        return Select(mask=True) if drops_zeros else None
+
+    def unrounded(self) -> Op:
+        return self.replace(dtype=None)
+
+    def keeps_pattern(self, operands: Specs) -> bool:
+        return operands[0].is_dense == self.infer(operands).is_dense
+
+    def memory(self, operands: Specs) -> int:
+        (a,), result = operands, self.infer(operands)
+        casting = (
+            0
+            if result.dtype == a.dtype
+            else 3 * a.nnz * max(a.dtype.itemsize, result.dtype.itemsize)
+        )
+        if result.is_dense == a.is_dense:
+            return casting
+        if result.is_dense:
+            return casting + result.nbytes + 2 * working_bytes(a)
+        return casting + 3 * working_bytes(result)

@@ -1,111 +1,60 @@
-"""add, sub, mul and div, with broadcasting."""
+"""add, sub, mul and div."""
 
 import math
 import operator
-from collections.abc import Callable
 from typing import ClassVar
 
 from spcli.kernels.dtypes import arithmetic, astype, inexact, promote
-from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.kernel import Array, Kernel
-from spcli.kernels.layout import to_dense
-from spcli.kernels.ops.base import MaskedOp, RowPlan, broadcast_shapes, option
+from spcli.kernels.kernel import Kernel
+from spcli.kernels.ops.base import Operands, Specs, broadcast_nnz
+from spcli.kernels.ops.broadcasting import Broadcasting, densely, unbroadcast
 from spcli.kernels.primitives.merge import merge
 from spcli.kernels.primitives.rearrange import broadcast_to, reshape
 from spcli.kernels.primitives.sample import filled, restrict, sample
 from spcli.kernels.primitives.scalars import minus, plus, times
-from spcli.kernels.tensor import Dense, Shape, Tensor
+from spcli.kernels.spec import Spec, like
+from spcli.kernels.tensor import Dense, Tensor
 
 
-def unbroadcast(g: Tensor, shape: Shape, target: Shape) -> Tensor:
-    """Sum g, which stands for a tensor of `shape`, over the axes along which `target` grew."""
-    from spcli.kernels.primitives.reduce import sum_axes
+class Elementwise(Broadcasting):
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        aligned = self.aligned_shapes(operands)[wrt]
+        total = unbroadcast(self.partial(g, wrt, operands), self.shape(operands), aligned)
+        return reshape(total, total.shape[: operands[wrt].ndim])
 
-    extra = len(shape) - len(target)
-    grown = [n for n, size in enumerate((1,) * extra + target) if size == 1 and shape[n] != 1]
-    if summed := tuple(axis for axis in grown if g.shape[axis] != 1):
-        g = sum_axes(g, summed, keepdims=True)
-    if (copies := math.prod(shape[axis] for axis in grown if axis not in summed)) != 1:
-        g = g.with_values(g.values * float(copies) if copies else g.xp.zeros_like(g.values))
-    return reshape(g, g.shape[extra:])
+    def least_entries(self, operands: Specs) -> int:
+        """A union has at least half of the bound, and any other result all of it."""
+        return super().least_entries(operands) if self.mask else self.infer(operands).nnz // 2
 
+    def gradient_is_separable(self, wrt: int, operands: Specs) -> bool:
+        return not self.is_outer(operands)
 
-def is_column_and_vector(a: Shape, b: Shape) -> bool:
-    """n x 1 with n broadcasts to n x n, but the two are nearly always meant as one vector."""
-    vector, column = sorted((a, b), key=len)
-    return len(vector) == 1 and vector[0] > 1 and column == (*vector, 1)
-
-
-class Elementwise(MaskedOp):
-    operand_names = ("A", "B")
-    axis: int = option(
-        "int", "K", "Align the lower-rank operand from axis K; -1 aligns the last axes.", default=-1
-    )
-
-    def aligned_shapes(self) -> list[Shape]:
-        shapes = [x.shape for x in self.operands]
-        low, high = sorted(map(len, shapes))
-        if self.axis == -1:
-            return shapes
-        if not 0 <= self.axis <= high - low:
-            raise Refusal(f"--axis {self.axis} cannot align {low} axes within {high}")
-        tail = (1,) * (high - low - self.axis)
-        return [shape + tail if 0 < len(shape) < high else shape for shape in shapes]
-
-    def aligned(self) -> list[Tensor]:
-        return list(map(reshape, self.operands, self.aligned_shapes()))
-
-    def shape(self) -> Shape:
-        a, b = self.aligned_shapes()
-        if is_column_and_vector(a, b) and self.axis == -1:
-            size = a[0]
-            raise Refusal(
-                f"{size} x 1 with a vector of {size} is ambiguous: add --axis 0 to pair them entry "
-                f"by entry, or reshape the vector to 1,{size} for the {size} x {size} outer result"
-            )
-        if (shape := broadcast_shapes(a, b)) is None:
-            raise Refusal(f"the shapes {show_shape(a)} and {show_shape(b)} do not broadcast")
-        return self.checked(shape)
-
-    def densely(self, combine: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> Dense:
-        a.device.require(2 * math.prod(self.shape()) * a.dtype.itemsize, "the dense result")
-        return Dense(combine(to_dense(a).values, to_dense(b).values))
-
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row(self.aligned_shapes())
-
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        operand, aligned = self.operands[wrt], self.aligned_shapes()[wrt]
-        total = unbroadcast(self.partial(g, wrt), self.shape(), aligned)
-        return reshape(total, total.shape[: operand.ndim])
-
-    @property
-    def is_outer(self) -> bool:
+    def is_outer(self, operands: Specs) -> bool:
         """Whether the result may be far larger than both operands."""
-        cells = math.prod(self.shape())
-        return self.mask is None and all(x.cells < cells for x in self.operands)
+        cells = math.prod(self.shape(operands))
+        return not self.mask and all(x.cells < cells for x in operands)
 
-    def outer_gradient(self, g: Tensor, wrt: int, factor: Tensor) -> Tensor:
+    def outer_gradient(self, g: Tensor, wrt: int, operands: Operands, factor: Tensor) -> Tensor:
         """Of operand `wrt` times `factor`, on its own pattern, without forming the result."""
         from spcli.kernels.primitives.adjoint import factor_gradient
         from spcli.kernels.primitives.contract import Term
 
-        own = self.aligned()[wrt]
+        own = self.aligned(operands)[wrt]
         total = factor_gradient(*(Term(x, range(-x.ndim, 0)) for x in (g, own, factor)))
-        return reshape(restrict(total, own), self.operands[wrt].shape)
+        return reshape(restrict(total, own), operands[wrt].shape)
 
-    def partial(self, g: Tensor, wrt: int) -> Tensor:
+    def partial(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """The gradient of an operand that had been broadcast to the result's shape."""
         return g
 
-    def support(self, g: Tensor, wrt: int) -> Tensor:
+    def support(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """A pattern, of the result's shape, outside which `partial` is not needed."""
-        operand = self.aligned()[wrt]
-        if self.mask is not None:
+        operand = self.aligned(operands)[wrt]
+        if self.mask:
             return g
-        if operand.shape == self.shape() and not isinstance(operand, Dense):
+        if operand.shape == self.shape(operands) and not operand.is_dense:
             return operand
-        return self.forward()
+        return self.forward(operands)
 
 
 class Add(Elementwise):
@@ -118,18 +67,26 @@ class Add(Elementwise):
     example = "spcli add a.mtx b.mtx -o sum.mtx"
     combine: ClassVar[Kernel] = staticmethod(plus)
 
-    def forward(self) -> Tensor:
-        shape, pattern, combine = self.shape(), self.pattern(), type(self).combine
+    def infer(self, operands: Specs) -> Spec:
+        (a, b), shape, dtype = operands[:2], self.shape(operands), promote(operands[:2])
+        if a.is_dense or b.is_dense:
+            return self.masked(operands, Spec.dense(shape, dtype))
+        nnz = broadcast_nnz(a, shape) + broadcast_nnz(b, shape)
+        return self.masked(operands, Spec.sparse(shape, dtype, nnz))
+
+    def forward(self, operands: Operands) -> Tensor:
+        shape, combine = self.shape(operands), type(self).combine
+        pattern = self.pattern(operands, shape)
 
         def compute(a: Tensor, b: Tensor) -> Tensor:
             if pattern is not None:
                 values = combine(sample(a, pattern).values, sample(b, pattern).values)
                 return pattern.with_values(filled(pattern, values))
             if isinstance(a, Dense) or isinstance(b, Dense):
-                return self.densely(combine, a, b)
+                return densely(combine, a, b, shape)
             return merge(combine, broadcast_to(a, shape), broadcast_to(b, shape), union=True)
 
-        return arithmetic(compute, self.aligned(), operator.add)
+        return arithmetic(compute, self.aligned(operands), operator.add)
 
 
 class Sub(Add):
@@ -142,7 +99,7 @@ class Sub(Add):
     example = "spcli sub a.mtx b.mtx -o difference.mtx"
     combine = staticmethod(minus)
 
-    def partial(self, g: Tensor, wrt: int) -> Tensor:
+    def partial(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         return g.with_values(-g.values) if wrt else g
 
 
@@ -155,14 +112,29 @@ class Mul(Elementwise):
 
     example = "spcli mul a.mtx 0.5 -o half.mtx"
 
-    def forward(self) -> Tensor:
-        shape, mask = self.shape(), self.pattern()
+    def infer(self, operands: Specs) -> Spec:
+        (a, b), shape, dtype = operands[:2], self.shape(operands), promote(operands[:2])
+        if a.is_dense and b.is_dense:
+            return self.masked(operands, Spec.dense(shape, dtype))
+        nnz = min(broadcast_nnz(a, shape), broadcast_nnz(b, shape), a.nnz * b.nnz)
+        return self.masked(operands, Spec.sparse(shape, dtype, nnz))
+
+    def least_entries(self, operands: Specs) -> int:
+        """Two sparse operands that share an axis may have no position in common."""
+        a, b = operands[:2]
+        may_miss = not (a.is_dense or b.is_dense) and a.cells * b.cells > math.prod(
+            self.shape(operands)
+        )
+        return 0 if may_miss and not self.mask else super().least_entries(operands)
+
+    def forward(self, operands: Operands) -> Tensor:
+        shape = self.shape(operands)
+        mask = self.pattern(operands, shape)
 
         def on(pattern: Tensor, a: Tensor, b: Tensor) -> Tensor:
             x, y = sample(a, pattern), sample(b, pattern)
-            return pattern.with_values(
-                filled(pattern, x.only_stored(y.only_stored(x.values * y.values)))
-            )
+            products = x.only_stored(y.only_stored(x.values * y.values))
+            return pattern.with_values(filled(pattern, products))
 
         def compute(a: Tensor, b: Tensor) -> Tensor:
             if mask is not None:
@@ -170,7 +142,7 @@ class Mul(Elementwise):
             if isinstance(a, Dense):
                 a, b = b, a
             if isinstance(a, Dense):
-                return self.densely(times, a, b)
+                return densely(times, a, b, shape)
             if isinstance(b, Dense):
                 a = broadcast_to(a, shape)
                 return on(a, a, b)
@@ -182,18 +154,18 @@ class Mul(Elementwise):
             x, y = (Term(t, range(-t.ndim, 0)) for t in (a, b))
             return contract(x, y, range(-len(shape), 0), shape)
 
-        return arithmetic(compute, self.aligned(), operator.mul)
+        return arithmetic(compute, self.aligned(operands), operator.mul)
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        if self.is_outer:
-            return self.outer_gradient(g, wrt, self.aligned()[1 - wrt])
-        return super().gradient(g, wrt)
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        if self.is_outer(operands):
+            return self.outer_gradient(g, wrt, operands, self.aligned(operands)[1 - wrt])
+        return super().gradient(g, wrt, operands)
 
-    def partial(self, g: Tensor, wrt: int) -> Tensor:
-        factor = self.aligned()[1 - wrt]
-        if self.mask is None and factor.shape == self.shape() and not isinstance(factor, Dense):
-            return Mul(g, factor.with_values(factor.values.conj())).forward()
-        pattern = self.support(g, wrt)
+    def partial(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        factor = self.aligned(operands)[1 - wrt]
+        if not self.mask and factor.shape == self.shape(operands) and not factor.is_dense:
+            return Mul().forward([g, factor.with_values(factor.values.conj())])
+        pattern = self.support(g, wrt, operands)
         weight, other = sample(g, pattern), sample(factor, pattern)
         terms = weight.only_stored(other.only_stored(weight.values * other.values.conj()))
         return pattern.with_values(filled(pattern, terms))
@@ -207,30 +179,34 @@ class Div(Elementwise):
 
     example = "spcli div a.mtx totals.npy --axis 0 -o shares.mtx"
 
-    def forward(self) -> Tensor:
-        dtype = inexact(promote(self.operands))
-        a, b = (astype(x, dtype) for x in self.aligned())
-        if (pattern := self.pattern()) is None:
+    def infer(self, operands: Specs) -> Spec:
+        a, shape, dtype = operands[0], self.shape(operands), inexact(promote(operands[:2]))
+        return self.masked(operands, like(a, shape, dtype, broadcast_nnz(a, shape)))
+
+    def forward(self, operands: Operands) -> Tensor:
+        shape, dtype = self.shape(operands), inexact(promote(operands[:2]))
+        a, b = (astype(x, dtype) for x in self.aligned(operands))
+        if (pattern := self.pattern(operands, shape)) is None:
             if isinstance(a, Dense):
-                return self.densely(operator.truediv, a, b)
-            pattern = a = broadcast_to(a, self.shape())
+                return densely(operator.truediv, a, b, shape)
+            pattern = a = broadcast_to(a, shape)
         top = sample(a, pattern)
         quotients = top.only_stored(top.values / sample(b, pattern).values)
         return pattern.with_values(filled(pattern, quotients))
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        (a, b), divisors = self.aligned(), self.operands[1].values
-        if self.is_outer and wrt == 0 and isinstance(b, Dense):
-            return self.outer_gradient(g, 0, Dense(1 / b.values))
-        if self.is_outer and wrt == 1:
-            total = self.outer_gradient(g, 1, a)
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        (a, b), divisors = self.aligned(operands), operands[1].values
+        if self.is_outer(operands) and wrt == 0 and isinstance(b, Dense):
+            return self.outer_gradient(g, 0, operands, Dense(1 / b.values))
+        if self.is_outer(operands) and wrt == 1:
+            total = self.outer_gradient(g, 1, operands, a)
             terms = -total.values / divisors.conj() / divisors.conj()
             return total.with_values(a.xp.where(total.values == 0, total.values, terms))
-        return super().gradient(g, wrt)
+        return super().gradient(g, wrt, operands)
 
-    def partial(self, g: Tensor, wrt: int) -> Tensor:
-        pattern = self.support(g, wrt)
-        weight, top, bottom = (sample(x, pattern) for x in (g, *self.aligned()))
+    def partial(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        pattern = self.support(g, wrt, operands)
+        weight, top, bottom = (sample(x, pattern) for x in (g, *self.aligned(operands)))
         terms = weight.values / bottom.values.conj()
         if wrt:
             terms = top.only_stored(-terms * (top.values / bottom.values).conj())

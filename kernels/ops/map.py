@@ -9,9 +9,10 @@ import numpy as np
 from spcli.kernels.dtypes import INT64, arithmetic, checked_cast, inexact, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, RowPlan, check_real, option
+from spcli.kernels.ops.base import Op, Operands, Specs, check_real, option
 from spcli.kernels.primitives.sample import filled, sample
-from spcli.kernels.tensor import Shape, Tensor
+from spcli.kernels.spec import Spec, like
+from spcli.kernels.tensor import DType, Tensor
 
 Formula = Callable[[Any, Array], Any]  # of the array library and x
 LEAK = 0.01  # leaky_relu's slope below zero
@@ -135,16 +136,23 @@ class Map(Op):
             kinks=() if whole else (0,),
         )
 
-    def shape(self) -> Shape:
-        (a,) = self.operands
+    def dtype_for(self, dtype: DType) -> DType:
+        if self.function == "isnan":
+            return np.dtype(np.bool_)
+        if is_integral(dtype):
+            return {"same": dtype, "real": inexact(dtype)}.get(self.chosen().integers, INT64)
+        return np.finfo(dtype).dtype if self.function in ("abs", "real", "imag") else dtype
+
+    def infer(self, operands: Specs) -> Spec:
+        (a,) = operands
         if (self.function == "pow") != (self.exponent is not None):
             raise Refusal("pow needs --exponent, and no other function takes it")
         if not self.chosen().takes_complex:
             check_real(a, self.function)
-        return a.shape
+        return like(a, a.shape, self.dtype_for(a.dtype))
 
-    def forward(self) -> Tensor:
-        (a,), function = self.operands, self.chosen()
+    def forward(self, operands: Operands) -> Tensor:
+        (a,), function = operands, self.chosen()
 
         def compute(x: Tensor) -> Tensor:
             return x.with_values(
@@ -158,15 +166,15 @@ class Map(Op):
             return result.with_values(result.values.astype(np.int64))
         if function.integers == "real":
             return compute(a.with_values(a.values.astype(inexact(a.dtype))))
-        degree = min(INT64_BITS, int(self.exponent or 1 + (self.function == "square")))
+        degree = min(INT64_BITS, int(self.exponent or (2 if self.function == "square" else 1)))
         signed = a.with_values(checked_cast(a.values, INT64))
         return arithmetic(compute, [signed], lambda size: size**degree)
 
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row()
+    def keeps_pattern(self, operands: Specs) -> bool:
+        return True
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        (a,), slope = self.operands, self.chosen().slope
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        (a,), slope = operands, self.chosen().slope
         xp, x, weight = a.xp, a.values, sample(g, a)
         w = weight.values
         if slope is not None:
@@ -180,8 +188,8 @@ class Map(Op):
             terms = {"conj": w.conj(), "real": w.real, "imag": 1j * w.real}[self.function]
         return a.with_values(filled(a, weight.only_stored(terms)))
 
-    def kinks(self, wrt: int) -> Array:
-        (a,) = self.operands
+    def kinks(self, wrt: int, operands: Operands) -> Array:
+        (a,) = operands
         kinks = a.device.zeros(a.values.shape, np.bool_)
         for point in self.chosen().kinks:
             kinks |= abs(a.values - point) <= NEARBY * point

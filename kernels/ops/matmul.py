@@ -1,30 +1,37 @@
 """C = A @ B"""
 
 import math
-from collections.abc import Hashable
-from itertools import pairwise
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-import numpy as np
-
-from spcli.kernels.dtypes import INT64, astype, magnitude, promote
+from spcli.kernels.dtypes import promote
 from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.layout import every_cell, to_coo
-from spcli.kernels.ops.base import MaskedOp, Op, RowPlan, broadcast_shapes, check_real, option
-from spcli.kernels.primitives.adjoint import factor_gradient, summed_over
+from spcli.kernels.layout import every_cell
+from spcli.kernels.ops.axes import Axis, broadcast_axes, broadcast_shapes, coupled, kept
+from spcli.kernels.ops.base import (
+    Apply,
+    MaskedOp,
+    Op,
+    Operands,
+    Specs,
+    Step,
+    check_real,
+    option,
+)
+from spcli.kernels.ops.factor import Factor, ProductEntries, product_memory
+from spcli.kernels.ops.transpose import Transpose
+from spcli.kernels.primitives.adjoint import factor_gradient, products_along
 from spcli.kernels.primitives.contract import Term, contract
-from spcli.kernels.primitives.fold import Fold, as_matrix, fold, from_matrix
-from spcli.kernels.primitives.rearrange import permute
-from spcli.kernels.primitives.rows import balanced_cuts, running_total
-from spcli.kernels.primitives.spgemm import measure
-from spcli.kernels.tensor import INDEX_LIMIT, Coo, Csr, Dense, Shape, Tensor
+from spcli.kernels.spec import Spec, working_bytes
+from spcli.kernels.tensor import Axes, Shape, Tensor
 
-TOP_K_BLOCK = 1 << 22  # scalar products or dense cells that --top-k holds at once, at least
-ENTRY_BYTES = 16
-SECONDS_PER_PRODUCT = 5e-9, 3e-10  # sparse by sparse, and with a dense operand
+SECONDS_PER_SPARSE_PRODUCT, SECONDS_PER_DENSE_PRODUCT = 5e-9, 3e-10
+
+Labels = list[Hashable]
 
 
-def _ones(tensor: Tensor) -> Tensor:
-    return tensor.with_values(tensor.xp.ones(tensor.values.shape, np.float64))
+def _last_two_swapped(ndim: int) -> Axes:
+    return (*range(ndim - 2), ndim - 1, ndim - 2)
 
 
 class Matmul(MaskedOp):
@@ -40,160 +47,118 @@ class Matmul(MaskedOp):
     transpose_b: bool = option("flag", "", "Swap the last two axes of B.", default=False)
     top_k: int | None = option("int", "K", "Keep the K largest entries of each row.")
 
-    def terms(self) -> tuple[Term, Term]:
+    def labels(self, operands: Specs) -> tuple[Labels, Labels, Labels]:
         """C[..., i, j] = A[..., i, k] B[..., k, j]. Batch axes are numbered from the end."""
-        terms = []
-        swaps = self.transpose_a, self.transpose_b
-        for x, labels, swap in zip(self.operands, ("ik", "kj"), swaps, strict=True):
-            matrix = "k" if x.ndim == 1 else labels[::-1] if swap else labels
-            terms.append(Term(x, [*range(-x.ndim, -2), *matrix]))
-        return terms[0], terms[1]
+        (a, b), factors = operands[:2], list[Labels]()
+        for x, matrix, swap in ((a, "ik", self.transpose_a), (b, "kj", self.transpose_b)):
+            last = "k" if x.ndim == 1 else matrix[::-1] if swap else matrix
+            factors.append([*range(-x.ndim, -2), *last])
+        free = [label for label in "ij" if label in factors[0] + factors[1]]
+        return factors[0], factors[1], [*range(-max(a.ndim, b.ndim), -2), *free]
 
-    def labels(self) -> list[Hashable]:
-        a, b = self.operands
-        return [*range(-max(a.ndim, b.ndim), -2), *"i"[: a.ndim > 1], *"j"[: b.ndim > 1]]
+    def terms(self, operands: Operands) -> tuple[Term, Term]:
+        of_a, of_b, _ = self.labels(operands)
+        return Term(operands[0], of_a), Term(operands[1], of_b)
 
-    def shape(self) -> Shape:
-        a, b = self.operands
+    def shape(self, operands: Specs) -> Shape:
+        (a, b), (of_a, of_b, of_c) = operands[:2], self.labels(operands)
         if not (a.ndim and b.ndim):
             raise Refusal("matmul needs operands with at least one axis; mul scales by a number")
-        left, right = (dict(zip(x.labels, x.tensor.shape, strict=True)) for x in self.terms())
+        left, right = dict(zip(of_a, a.shape, strict=True)), dict(zip(of_b, b.shape, strict=True))
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        if batch is not None and left["k"] == right["k"]:
+            return (*batch, *((left | right)[label] for label in of_c[len(batch) :]))
         problem = f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}"
         if left["k"] != right["k"]:
             raise Refusal(f"{problem}: the inner sizes {left['k']} and {right['k']} differ")
-        if (batch := broadcast_shapes(a.shape[:-2], b.shape[:-2])) is None:
-            raise Refusal(f"{problem}: the batch axes do not broadcast")
-        shape = (*batch, *((left | right)[label] for label in self.labels()[len(batch) :]))
-        if self.top_k is not None:
-            for operand in self.operands:
-                check_real(operand, "--top-k")
-            if self.top_k < 1 or not shape:
-                raise Refusal("--top-k needs a K of at least 1, and a result with an axis")
-        return self.checked(shape)
+        raise Refusal(f"{problem}: the batch axes do not broadcast")
 
-    def forward(self) -> Tensor:
-        if self.top_k is not None and self.mask is None and min(x.ndim for x in self.operands) > 1:
-            return self.top_k_by_blocks()
-        return self.kept(contract(*self.terms(), self.labels(), self.shape(), self.pattern()))
-
-    def kept(self, product: Tensor) -> Tensor:
+    def infer(self, operands: Specs) -> Spec:
+        (a, b), shape, dtype = operands[:2], self.shape(operands), promote(operands[:2])
+        if a.is_dense or b.is_dense:
+            product = self.masked(operands, Spec.dense(shape, dtype))
+        else:
+            product = self.masked(operands, Spec.sparse(shape, dtype, a.nnz * b.nnz))
         if self.top_k is None:
             return product
-        from spcli.kernels.primitives.largest import largest
+        for operand in (a, b):
+            check_real(operand, "--top-k")
+        if self.top_k < 1 or not shape:
+            raise Refusal("--top-k needs a K of at least 1, and a result with an axis")
+        return Spec.sparse(shape, dtype, min(product.nnz, self.top_k * math.prod(shape[:-1])))
 
-        return largest(every_cell(product), self.top_k)
-
-    def products_along(self, label: Hashable) -> Coo:
-        """The number of scalar products for each index of an axis is a product of the patterns."""
-        x, y = (Term(_ones(term.tensor), term.labels) for term in self.terms())
-        only_x, only_y = set(x.sizes) - set(y.sizes) - {label}, set(y.sizes) - set(x.sizes)
-        size = x.sizes.get(label, 1)
-        return to_coo(contract(summed_over(x, only_x), summed_over(y, only_y), [label], (size,)))
-
-    def cuts_along(self, label: Hashable, budget: int) -> list[int]:
-        """Indices along an axis of A, between which C has about `budget` entries."""
-        size, cells = self.terms()[0].sizes.get(label, 1), math.prod(self.shape())
-        if any(isinstance(x, Dense) for x in self.operands):
-            # Every row of a dense product keeps entries, so there cannot be too many rows.
-            self.operands[0].device.require(ENTRY_BYTES * cells // max(1, self.shape()[-1]))
-            return [
-                *range(0, max(size, 1), max(1, budget * size // cells if cells else size)),
-                size,
-            ]
-        work = self.products_along(label)
-        cuts = balanced_cuts(running_total(work.values.astype(np.int64)), budget)[1:-1]
-        return [0, *(int(work.coords[0][cut]) for cut in cuts), size]
-
-    def untransposed(self) -> "Matmul":
-        """The same product, with the transposing done once and for all."""
-        operands = [
-            permute(x.tensor, (*range(x.tensor.ndim - 2), *x.axes(order)))
-            if x.tensor.ndim > 1
-            else x.tensor
-            for x, order in zip(self.terms(), ("ik", "kj"), strict=True)
-        ]
-        return self.replace(*operands, transpose_a=False, transpose_b=False)
-
-    def top_k_by_blocks(self) -> Tensor:
-        from spcli.kernels.ops.concat import Concat
-        from spcli.kernels.primitives.take import take
-
-        whole = self.untransposed().replace(top_k=None)
-        (a, b), terms, dtype = whole.operands, whole.terms(), promote(self.operands)
-        # An overflow would show only in the whole product.
-        is_safe = dtype != INT64 or magnitude(a) * magnitude(b) * a.shape[-1] < INDEX_LIMIT
-        if a.xp is np and is_safe and self.top_k and (folded := whole.folded()):
-            from spcli.kernels.cpu.top_k import top_k_product
-
-            x, y, rows, columns = folded
-            best = top_k_product(astype(x, dtype), astype(y, dtype), self.top_k)
-            return from_matrix(best, rows, columns)
-        axis = max(range(-2, -a.ndim - 1, -1), key=a.shape.__getitem__)  # i, or a longer batch axis
-        label, blocks = terms[0].labels[axis], []
-        # A block re-reads the operands, so it must be larger than they are to repay that.
-        room = a.device.free_memory() // (4 * ENTRY_BYTES) + 1
-        budget = min(max(TOP_K_BLOCK, 2 * (a.nnz + b.nnz)), room)
-        for span in pairwise(whole.cuts_along(label, budget)):
-            parts = (
-                take(x, x.ndim + axis, range(*span)) if label in term.sizes else x
-                for x, term in zip((a, b), terms, strict=True)
-            )
-            blocks.append(self.kept(whole.replace(*parts).forward()))
-        return Concat(*blocks, axis=axis).forward()
-
-    def row_plan(self) -> RowPlan | None:
-        a, b = self.operands
-        if self.top_k and len(self.shape()) == 1:  # its one row is the axis that would be cut
-            return None
-        if a.ndim < max(2, b.ndim) or (a.ndim > 2 and a.shape[0] != self.shape()[0]):
-            return None
-        if a.ndim > 2:
-            return self.row_by_row([self.shape(), b.shape if b.ndim == a.ndim else ()])
-        mask = self.mask
-        has_rows = mask is not None and mask.shape[:1] == self.shape()[:1] and mask.ndim == b.ndim
-        op = self.replace(transpose_a=False).untransposed()
-        offsets = [0, None, *[0 if has_rows else None] * (mask is not None)]
-        return RowPlan(op, offsets, (1, 0) if self.transpose_a else None)
-
-    def folded(self) -> tuple[Csr, Csr, Fold, Fold] | None:
-        """For two sparse matrices, untransposed: both in CSR, and the folds of C's two axes."""
-        a, b = self.operands
-        if isinstance(a, Dense) or isinstance(b, Dense) or (a.ndim, b.ndim) != (2, 2):
-            return None
-        (rows,), (columns,) = fold((a, (0,))), fold((b, (1,)))
-        a_inner, b_inner = fold((a, (1,)), (b, (0,)))
-        return as_matrix(rows, a_inner), as_matrix(b_inner, columns), rows, columns
-
-    def counted_rows(self, budget: int) -> tuple[list[int], int] | None:
-        """Rows between which C has about `budget` entries, and its total; if cheap to count."""
-        if self.mask is not None or self.top_k or not (folded := self.untransposed().folded()):
-            return None
-        a, (x, y, rows, _) = self.operands[0], folded
-        indptr = running_total(a.device.count_products(x, y, measure(x, y)[0]))
-        (cuts,) = rows.coordinates(
-            a.device.upload(np.array(balanced_cuts(indptr, budget)[1:-1], int))
-        )
-        return [0, *a.device.download(cuts).tolist(), a.shape[0]], int(indptr[-1])
-
-    def scalar_products(self) -> float:
-        """Exactly for an unmasked product, and otherwise as if entries were spread evenly."""
-        a, b = self.operands
-        if self.mask is None and Dense not in (type(a), type(b)) and min(a.ndim, b.ndim) > 1:
-            return float(self.products_along("i").values.sum())
-        cells = math.prod(self.shape()) if self.mask is None else self.mask.nnz
-        density = math.prod(x.nnz / max(1, x.cells) for x in self.operands)
-        return cells * self.terms()[0].sizes.get("k", 1) * density
-
-    def cpu_seconds(self) -> float:
-        is_dense = any(isinstance(x, Dense) for x in self.operands)
-        return super().cpu_seconds() + self.scalar_products() * SECONDS_PER_PRODUCT[is_dense]
-
-    def frozen(self) -> Op:
+    def forward(self, operands: Operands) -> Tensor:
+        shape, labels = self.shape(operands), self.labels(operands)[2]
+        terms, mask = self.terms(operands), self.pattern(operands, shape)
         if self.top_k is None:
-            return self
-        return self.replace(top_k=None, mask=self.forward())
+            return contract(*terms, labels, shape, mask)
+        from spcli.kernels.primitives.largest import largest
+        from spcli.kernels.primitives.top_k import top_k_of_product
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+        if mask is None and all(x.ndim > 1 for x in operands):
+            return top_k_of_product(*terms, labels, shape, self.top_k)
+        return largest(every_cell(contract(*terms, labels, shape, mask)), self.top_k)
+
+    def axes(self, operands: Specs) -> list[Axis]:
+        shape, (*factors, of_c) = self.shape(operands), self.labels(operands)
+        masks = [(), (), *(mask.shape for mask in operands[2:])]
+        axes = []
+        for label, size, of_mask in zip(of_c, shape, broadcast_axes(shape, masks), strict=True):
+            having = [(n, own.index(label)) for n, own in enumerate(factors) if label in own]
+            in_full = [(n, axis) for n, axis in having if operands[n].shape[axis] == size]
+            axes.append(kept(*in_full, *of_mask.sources))
+        return coupled(axes, -1) if self.top_k else axes
+
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """dA = G @ B^H and dB = A^H @ G"""
-        terms = self.terms()
-        return factor_gradient(Term(g, self.labels()), terms[wrt], terms[1 - wrt])
+        terms = self.terms(operands)
+        return factor_gradient(Term(g, self.labels(operands)[2]), terms[wrt], terms[1 - wrt])
+
+    def frozen(self, operands: Specs) -> Op | None:
+        return self.replace(top_k=None, mask=True) if self.top_k else None
+
+    def lowered(self, apply: Apply, inputs: Sequence[Step]) -> Any:
+        """Converting and transposing a factor are steps of their own, which loops and blocks share.
+
+        A masked product takes either form of B at the same cost, so there `.T` is folded in.
+        """
+        (a, b, *mask), swaps_b = inputs, self.transpose_b
+        dtype = promote([a.spec, b.spec])
+        if self.transpose_a and a.spec.ndim > 1:
+            a = apply(Transpose(order=_last_two_swapped(a.spec.ndim)), a)
+        if mask and b.op and b.spec.ndim > 1:
+            if b.op.permutation([x.spec for x in b.inputs]) == _last_two_swapped(b.spec.ndim):
+                (b,), swaps_b = b.inputs, not swaps_b
+        elif swaps_b and not mask and b.spec.ndim > 1:
+            b, swaps_b = apply(Transpose(order=_last_two_swapped(b.spec.ndim)), b), False
+        a, b = (x if x.spec.dtype == dtype else apply(Factor(dtype=dtype.name), x) for x in (a, b))
+        return apply(self.replace(transpose_a=False, transpose_b=swaps_b), a, b, *mask)
+
+    def counter(self, operands: Specs) -> Op | None:
+        is_plain = not (self.mask or self.top_k or self.transpose_a or self.transpose_b)
+        are_matrices = all(x.ndim == 2 and not x.is_dense for x in operands)
+        return ProductEntries() if is_plain and are_matrices else None
+
+    def least_entries(self, operands: Specs) -> int:
+        return 0 if self.top_k else super().least_entries(operands)
+
+    def memory(self, operands: Specs) -> int:
+        (a, b, *masks), result = operands, self.infer(operands)
+        size = product_memory(a, b, self.transpose_a, self.transpose_b, bool(masks))
+        if masks or self.top_k:
+            return size + 4 * sum(map(working_bytes, (result, *masks)))
+        return size + result.nbytes if result.is_dense else size
+
+    def scalar_products(self, operands: Operands) -> float:
+        """Exactly for an unmasked product, and otherwise as if entries were spread evenly."""
+        (a, b), terms = operands[:2], self.terms(operands)
+        if not (self.mask or a.is_dense or b.is_dense) and min(a.ndim, b.ndim) > 1:
+            return float(products_along(*terms, "i").values.sum())
+        cells = operands[2].nnz if self.mask else math.prod(self.shape(operands))
+        density = math.prod(x.nnz / max(1, x.cells) for x in (a, b))
+        return cells * terms[0].sizes.get("k", 1) * density
+
+    def cpu_seconds(self, operands: Operands) -> float:
+        is_dense = operands[0].is_dense or operands[1].is_dense
+        each = SECONDS_PER_DENSE_PRODUCT if is_dense else SECONDS_PER_SPARSE_PRODUCT
+        return super().cpu_seconds(operands) + self.scalar_products(operands) * each

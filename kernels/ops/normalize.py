@@ -5,11 +5,13 @@ from typing import Any
 from spcli.kernels.dtypes import astype, inexact, widest
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, RowPlan, checked_axis, option
+from spcli.kernels.ops.axes import Axis, checked_axis, coupled
+from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.ops.map import direction
 from spcli.kernels.primitives.reduce import Slices, slices_along
 from spcli.kernels.primitives.sample import restrict
-from spcli.kernels.tensor import Shape, Tensor
+from spcli.kernels.spec import Spec, like
+from spcli.kernels.tensor import Tensor
 
 SAFE_TO_SQUARE = 1e-140, 1e140
 BOOST = 2.0**620  # brings any other float into that range
@@ -27,16 +29,15 @@ class Normalize(Op):
     norm: str = option(("l1", "l2", "max"), "", "The norm.", default="l2")
     scale: float = option("real", "X", "The norm that each slice gets.", default=1)
 
-    def shape(self) -> Shape:
-        (a,) = self.operands
+    def infer(self, operands: Specs) -> Spec:
+        (a,) = operands
         checked_axis(self.axis, a.ndim)
         if self.scale < 0:
             raise Refusal(f"--scale is a norm, and cannot be {self.scale}")
-        return a.shape
+        return like(a, a.shape, inexact(a.dtype))
 
-    def measured(self) -> tuple[Array, Array, Any, Slices]:
+    def measured(self, a: Tensor) -> tuple[Array, Array, Any, Slices]:
         """The values and each slice's norm, both times a power of two that keeps them in range."""
-        (a,) = self.operands
         xp, slices = a.xp, slices_along(a, (self.axis % a.ndim,))
         x, wide, (low, high) = a.values, widest(inexact(a.dtype)), SAFE_TO_SQUARE
         sizes = a.device.map_values(lambda part: abs(part.astype(wide, copy=False)), x)
@@ -53,8 +54,8 @@ class Normalize(Op):
             norms = slices.sum(sizes) if self.norm == "l1" else slices.max(sizes)
         return x, norms, boost, slices
 
-    def forward(self) -> Tensor:
-        (a,), scale = self.operands, float(self.scale)
+    def forward(self, operands: Operands) -> Tensor:
+        (a,), scale = operands, float(self.scale)
         if not a.nnz:
             return astype(a, inexact(a.dtype))
 
@@ -62,15 +63,19 @@ class Normalize(Op):
             y: Array = x / divisors * scale
             return y.astype(inexact(a.dtype), copy=False)
 
-        x, norms, _, slices = self.measured()
+        x, norms, _, slices = self.measured(a)
         return a.with_values(slices.apply(scaled, x, a.xp.where(norms == 0, 1.0, norms)))
 
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row() if self.axis % self.operands[0].ndim else None
+    def axes(self, operands: Specs) -> list[Axis]:
+        return coupled(super().axes(operands), self.axis)
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def keeps_pattern(self, operands: Specs) -> bool:
+        return True
+
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """scale / n * (g - Re(sum(conj(g) x)) / n * dn/dx). Ties for the max share it equally."""
-        (a,), (x, norms, boost, slices) = self.operands, self.measured()
+        (a,) = operands
+        x, norms, boost, slices = self.measured(a)
         x, norms, weights = x.astype(widest(x.dtype)), slices.spread(norms), restrict(g, a).values
         units = x / norms
         slopes = units if self.norm == "l2" else direction(a.xp, x)
@@ -81,8 +86,8 @@ class Normalize(Op):
         scaled = (weights - along * slopes) / norms * boost * float(self.scale)
         return a.with_values(a.xp.where(norms == 0, weights, scaled))
 
-    def kinks(self, wrt: int) -> Array:
-        x, norms, _, slices = self.measured()
+    def kinks(self, wrt: int, operands: Operands) -> Array:
+        x, norms, _, slices = self.measured(operands[0])
         norms = slices.spread(norms)
         kinks: Array = (x == 0) & ((norms == 0) | (self.norm == "l1"))
         if self.norm == "max":

@@ -10,10 +10,12 @@ from spcli.kernels.dtypes import is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import every_cell, to_sparse
-from spcli.kernels.ops.base import Op, RowPlan, check_broadcasts, check_real, option
+from spcli.kernels.ops.axes import check_broadcasts
+from spcli.kernels.ops.base import Op, Operands, Specs, check_real, option
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries
 from spcli.kernels.primitives.sample import filled, restrict, sample
-from spcli.kernels.tensor import Shape, Sparse, Tensor
+from spcli.kernels.spec import Spec
+from spcli.kernels.tensor import Sparse, Tensor
 
 
 def _within(tensor: Tensor, values: Array, bound: float, is_lower: bool) -> Array:
@@ -41,19 +43,19 @@ class Select(Op):
     min: float | None = option("real", "X", "Keep values of at least X.")
     max: float | None = option("real", "X", "Keep values of at most X.")
     nonzero: bool = option("flag", "", "Drop stored zeros.", default=False)
-    mask: Tensor | None = option("tensor", "M", "Keep the positions that M stores.")
+    mask: bool | None = option("tensor", "M", "Keep the positions that M stores.")
 
-    def shape(self) -> Shape:
-        (a,) = self.operands
+    def infer(self, operands: Specs) -> Spec:
+        a = operands[0]
         if (self.tril, self.triu) != (None, None) and a.ndim < 2:
             raise Refusal(f"--tril and --triu need 2 axes, but the tensor has {a.ndim}")
         if (self.min, self.max) != (None, None):
             check_real(a, "--min or --max")
-        if self.mask is not None:
-            check_broadcasts(self.mask.shape, a.shape, "the mask")
-        return a.shape
+        if self.mask:
+            check_broadcasts(operands[1].shape, a.shape, "the mask")
+        return Spec.sparse(a.shape, a.dtype, a.nnz)
 
-    def conditions(self, a: Sparse) -> Iterator[Array]:
+    def conditions(self, a: Sparse, operands: Operands) -> Iterator[Array]:
         if (self.tril, self.triu) != (None, None):
             rows, columns = coordinates(a, (a.ndim - 2, a.ndim - 1))
             diagonals = columns - rows
@@ -65,37 +67,34 @@ class Select(Op):
                 yield _within(a, a.values, limit, is_lower)
         if self.nonzero:
             yield a.values != 0
-        if self.mask is not None:
-            stored = sample(to_sparse(self.mask), a).stored
+        if self.mask:
+            stored = sample(to_sparse(operands[1]), a).stored
             if stored is not None:
                 yield stored
 
-    def chosen(self, a: Sparse) -> Array | None:
+    def chosen(self, a: Sparse, operands: Operands) -> Array | None:
         keep = None
-        for condition in self.conditions(a):
+        for condition in self.conditions(a, operands):
             keep = condition if keep is None else keep & condition
         return keep
 
-    def forward(self) -> Sparse:
-        a = every_cell(self.operands[0])
-        return keep_entries(a, self.chosen(a))
+    def forward(self, operands: Operands) -> Sparse:
+        a = every_cell(operands[0])
+        return keep_entries(a, self.chosen(a, operands))
 
-    def frozen(self) -> Op:
-        if (self.min, self.max, self.nonzero) == (None, None, False):
-            return self
-        return Select(*self.operands, mask=self.forward())
-
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row()
-
-    def for_rows(self, first: int, last: int) -> Op:
-        shift = first if self.operands[0].ndim == 2 else 0
+    def for_part(self, operands: Specs, axis: int, part: range) -> Op:
+        """The diagonals move as the part's first row or column does."""
+        shift = {-2: part.start, -1: -part.start}.get(axis - operands[0].ndim, 0)
         tril, triu = (None if k is None else k + shift for k in (self.tril, self.triu))
         return self.replace(tril=tril, triu=triu)
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
-        (a,) = self.operands
-        if (keep := self.chosen(every_cell(a))) is None:
+    def frozen(self, operands: Specs) -> Op | None:
+        sees_values = self.min is not None or self.max is not None or self.nonzero
+        return Select(mask=True) if sees_values else None
+
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        a = operands[0]
+        if (keep := self.chosen(every_cell(a), operands)) is None:
             return g
         weights = restrict(g, a).values
         return a.with_values(a.xp.where(keep.reshape(weights.shape), weights, g.dtype.type(0)))

@@ -1,6 +1,7 @@
 """Indexing each axis on its own."""
 
-from bisect import bisect_left
+import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from spcli.kernels.canonical import canonical
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, RowPlan, option
-from spcli.kernels.primitives.coordinates import is_ascending
+from spcli.kernels.ops.axes import Axis, kept
+from spcli.kernels.ops.base import Apply, Op, Operands, Specs, Step, option
+from spcli.kernels.ops.reshape import Reshape
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.sample import restrict, scatter
 from spcli.kernels.primitives.take import take
-from spcli.kernels.tensor import Coo, Shape, Tensor
+from spcli.kernels.spec import WORD, Shaped, Spec, like, working_bytes
+from spcli.kernels.tensor import Coo, Tensor
 
 Indexer: TypeAlias = "int | slice | range | Array"
 
@@ -27,6 +30,7 @@ class Slice(Op):
     """
 
     example = "spcli slice a.mtx 0:100,@columns.txt -o part.mtx"
+    moves_entries = True
     indexers: tuple[Indexer, ...] = option("indexers", "INDICES", "", required=True, place="after")
     by_position: bool = option(
         "flag", "", "Take a list as indices, even one of only 0 and 1.", default=False
@@ -49,9 +53,8 @@ class Slice(Op):
             )
         return items
 
-    def wanted(self) -> list[range | Array]:
+    def wanted(self, a: Shaped) -> list[range | Array]:
         """For each axis, the indices to take."""
-        (a,) = self.operands
         if len(self.indexers) > a.ndim:
             raise Refusal(f"{len(self.indexers)} axes are indexed, but the tensor has {a.ndim}")
         wanted: list[range | Array] = [range(size) for size in a.shape]
@@ -68,38 +71,54 @@ class Slice(Op):
                 raise Refusal(f"index {indexer} is out of range for an axis of size {size}")
         return wanted
 
-    def shape(self) -> Shape:
+    def axes(self, operands: Specs) -> list[Axis]:
+        (a,), axes = operands, []
         dropped = [axis for axis, indexer in enumerate(self.indexers) if isinstance(indexer, int)]
-        return tuple(len(x) for axis, x in enumerate(self.wanted()) if axis not in dropped)
+        for axis, wanted in enumerate(self.wanted(a)):
+            if axis not in dropped:
+                is_whole = isinstance(wanted, range) and wanted == range(a.shape[axis])
+                axes.append(
+                    kept((0, axis)) if is_whole else Axis("taken", ((0, axis),), True, wanted)
+                )
+        return axes
 
-    def forward(self) -> Tensor:
-        (a,) = self.operands
-        for axis, wanted in enumerate(self.wanted()):
+    def infer(self, operands: Specs) -> Spec:
+        (a,), axes = operands, self.axes(operands)
+        shape = tuple(
+            a.shape[x.sources[0][1]] if x.origin == "kept" else len(x.indices) for x in axes
+        )
+        repeats = math.prod(len(x.indices) for x in axes if not isinstance(x.indices, range))
+        return like(a, shape, a.dtype, a.nnz * repeats)
+
+    def forward(self, operands: Operands) -> Tensor:
+        (a,) = operands
+        for axis, wanted in enumerate(self.wanted(a)):
             a = take(a, axis, wanted if isinstance(wanted, range) else a.device.upload(wanted))
-        return reshape(a, self.shape())
+        return reshape(a, self.infer(operands).shape)
 
-    def row_plan(self) -> RowPlan | None:
-        """Rows are taken in ascending order, and placed afterwards."""
-        if not self.indexers:
-            return None
-        wanted, places = self.wanted()[0], None
-        if isinstance(wanted, range) and wanted.step < 0:
-            wanted, places = wanted[::-1], self.operands[0].xp.arange(len(wanted))[::-1]
-        elif not isinstance(wanted, range) and not is_ascending(wanted):
-            wanted = wanted[places := np.argsort(wanted, kind="stable")]
-        op = self.replace(indexers=(wanted, *self.indexers[1:]), by_position=True)
-        return RowPlan(op, [0], None, places)
-
-    def for_rows(self, first: int, last: int) -> Op:
-        wanted: Any = self.indexers[0]
-        own = wanted[bisect_left(wanted, first) : bisect_left(wanted, last)]
-        is_range = isinstance(own, range)
-        own = range(own.start - first, own.stop - first, own.step) if is_range else own - first
-        return self.replace(indexers=(own, *self.indexers[1:]))
-
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """Slicing the entries' own numbers shows where each one went."""
-        (a,) = self.operands
-        origins = self.replace(a.with_values(a.xp.arange(a.nnz).reshape(a.values.shape))).forward()
+        (a,) = operands
+        origins = self.forward([a.with_values(a.xp.arange(a.nnz).reshape(a.values.shape))])
         shares = Coo((a.nnz,), (origins.values.ravel(),), restrict(g, origins).values.ravel())
         return a.with_values(scatter(canonical(shares)).reshape(a.values.shape))
+
+    def lowered(self, apply: Apply, inputs: Sequence[Step]) -> Any:
+        """An axis is dropped afterwards, so that one row of a file is read as any range is."""
+        if not any(isinstance(indexer, int) for indexer in self.indexers):
+            return None
+        (a,) = inputs
+        part = apply(Slice(indexers=tuple(self.wanted(a.spec)), by_position=True), a)
+        return apply(Reshape(sizes=self.infer([a.spec]).shape), part)
+
+    def for_part(self, operands: Specs, axis: int, part: range) -> Op:
+        """The part's own axis has been taken already."""
+        ((_, source),) = self.axes(operands)[axis].sources
+        indexers = [slice(None) if n == source else x for n, x in enumerate(self.indexers)]
+        return self.replace(indexers=tuple(indexers))
+
+    def memory(self, operands: Specs) -> int:
+        (a,), result = operands, self.infer(operands)
+        lists = [x for x in self.indexers if isinstance(x, np.ndarray)]
+        sizes = working_bytes(a) + (working_bytes(result) if a.is_dense else 0)
+        return 4 * sizes + 8 * WORD * sum(x.size for x in lists)

@@ -3,11 +3,12 @@
 from operator import truediv
 
 from spcli.kernels.dtypes import astype, inexact
-from spcli.kernels.kernel import Array
-from spcli.kernels.ops.base import Op, RowPlan, check_real, checked_axis, option
-from spcli.kernels.primitives.reduce import Slices, slices_along
+from spcli.kernels.ops.axes import Axis, checked_axis, coupled
+from spcli.kernels.ops.base import Op, Operands, Specs, check_real, option
+from spcli.kernels.primitives.reduce import slices_along
 from spcli.kernels.primitives.sample import sample
-from spcli.kernels.tensor import Shape, Tensor
+from spcli.kernels.spec import Spec, like
+from spcli.kernels.tensor import Tensor
 
 
 class Softmax(Op):
@@ -17,31 +18,33 @@ class Softmax(Op):
     """
 
     example = "spcli softmax scores.npz -o weights.npz"
+    gradient_uses_result = True
     axis: int = option("int", "K", "The axis along which the result sums to 1.", default=-1)
 
-    def shape(self) -> Shape:
-        (a,) = self.operands
+    def infer(self, operands: Specs) -> Spec:
+        (a,) = operands
         check_real(a, "softmax")
         checked_axis(self.axis, a.ndim)
-        return a.shape
+        return like(a, a.shape, inexact(a.dtype))
 
-    def weights(self) -> tuple[Array, Slices]:
-        (a,) = self.operands
-        slices = slices_along(a, (self.axis % a.ndim,))
-        x = a.values.astype(inexact(a.dtype), copy=False)
+    def forward(self, operands: Operands) -> Tensor:
+        a = astype(operands[0], inexact(operands[0].dtype))
+        if not a.nnz:
+            return a
+        slices, x = slices_along(a, (self.axis % a.ndim,)), a.values
         powers = slices.apply(lambda x, peak: a.xp.exp(x - peak), x, slices.max(x).astype(x.dtype))
-        return slices.apply(truediv, powers, slices.sum(powers).astype(x.dtype)), slices
+        return a.with_values(slices.apply(truediv, powers, slices.sum(powers).astype(x.dtype)))
 
-    def forward(self) -> Tensor:
-        (a,) = self.operands
-        return a.with_values(self.weights()[0]) if a.nnz else astype(a, inexact(a.dtype))
+    def axes(self, operands: Specs) -> list[Axis]:
+        return coupled(super().axes(operands), self.axis)
 
-    def row_plan(self) -> RowPlan | None:
-        return self.row_by_row() if self.axis % self.operands[0].ndim else None
-
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """y (g - sum(g y))"""
-        (a,) = self.operands
-        (y, slices), weight = self.weights(), sample(g, a)
+        _, result = operands
+        slices, y = slices_along(result, (self.axis % result.ndim,)), result.values
+        weight = sample(g, result)
         terms = weight.only_stored(weight.values.real * y)
-        return a.with_values(terms - y * slices.spread(slices.sum(terms).astype(y.dtype)))
+        return result.with_values(terms - y * slices.spread(slices.sum(terms).astype(y.dtype)))
+
+    def keeps_pattern(self, operands: Specs) -> bool:
+        return True

@@ -1,9 +1,12 @@
 """Sums along axes."""
 
-from spcli.kernels.ops.base import Op, RowPlan, checked_axes, option
+from spcli.kernels.dtypes import promote
+from spcli.kernels.ops.axes import NEW, Axis, checked_axes, kept
+from spcli.kernels.ops.base import Accumulator, Op, Operands, Specs, option
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.reduce import sum_axes
-from spcli.kernels.tensor import Axes, Shape, Tensor
+from spcli.kernels.spec import Spec, like
+from spcli.kernels.tensor import Axes, Tensor
 
 
 class Sum(Op):
@@ -16,29 +19,31 @@ class Sum(Op):
     axis: Axes | None = option("ints", "K,...", "The axes to sum along.")
     keepdims: bool = option("flag", "", "Keep the summed axes, with size 1.", default=False)
 
-    def axes(self) -> Axes:
-        ndim = self.operands[0].ndim
+    def summed(self, operands: Specs) -> Axes:
+        ndim = operands[0].ndim
         return checked_axes(range(ndim) if self.axis is None else self.axis, ndim)
 
-    def shape(self) -> Shape:
-        axes, sizes = self.axes(), enumerate(self.operands[0].shape)
-        return tuple(
-            1 if n in axes else size for n, size in sizes if self.keepdims or n not in axes
-        )
+    def axes(self, operands: Specs) -> list[Axis]:
+        summed, every = self.summed(operands), range(operands[0].ndim)
+        if self.keepdims:
+            return [NEW if axis in summed else kept((0, axis)) for axis in every]
+        return [kept((0, axis)) for axis in every if axis not in summed]
 
-    def forward(self) -> Tensor:
-        return sum_axes(self.operands[0], self.axes(), self.keepdims)
+    def infer(self, operands: Specs) -> Spec:
+        (a,) = operands
+        shape = tuple(a.shape[x.sources[0][1]] if x.sources else 1 for x in self.axes(operands))
+        return like(a, shape, promote(operands))
 
-    def row_plan(self) -> RowPlan | None:
-        """A sum across rows is taken along the rows of the transpose, which keeps its order."""
-        (a,), axes = self.operands, sorted(self.axes())
-        if 0 not in axes or len(axes) == a.ndim:
-            return RowPlan(self, [0]) if a.ndim else None
-        kept = [axis for axis in range(a.ndim) if axis not in axes]
-        return RowPlan(Sum(a, axis=tuple(range(len(kept), a.ndim))), [0], (*kept, *axes))
+    def forward(self, operands: Operands) -> Tensor:
+        return sum_axes(operands[0], self.summed(operands), self.keepdims)
 
-    def gradient(self, g: Tensor, wrt: int) -> Tensor:
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         if self.keepdims:
             return g
-        sizes, axes = iter(g.shape), self.axes()
-        return reshape(g, tuple(1 if n in axes else next(sizes) for n in range(g.ndim + len(axes))))
+        sizes, summed = iter(g.shape), self.summed(operands)
+        return reshape(g, tuple(1 if n in summed else next(sizes) for n in range(operands[0].ndim)))
+
+    def accumulator(self, operands: Specs) -> Accumulator:
+        from spcli.kernels.cpu.running_sum import RunningSum
+
+        return RunningSum(operands[0], self.summed(operands), self.infer(operands))

@@ -4,14 +4,26 @@ import math
 from collections.abc import Hashable
 
 from spcli.kernels.dtypes import astype
+from spcli.kernels.layout import to_coo
 from spcli.kernels.primitives.contract import Term, contract
 from spcli.kernels.primitives.reduce import sum_axes
-from spcli.kernels.tensor import Dense, Tensor, pointer_limit
+from spcli.kernels.tensor import Coo, Dense, Tensor, pointer_limit
 
 
 def summed_over(term: Term, unwanted: set[Hashable]) -> Term:
     axes = tuple(sorted(term.axes([label for label in term.sizes if label in unwanted])))
     return Term(sum_axes(term.tensor, axes, keepdims=True), term.labels) if axes else term
+
+
+def products_along(x: Term, y: Term, label: Hashable) -> Coo:
+    """The number of scalar products for each index of an axis of x: a product of the patterns."""
+    x, y = (
+        Term(t.tensor.with_values(t.tensor.xp.ones(t.tensor.values.shape)), t.labels)
+        for t in (x, y)
+    )
+    only_x, only_y = set(x.sizes) - set(y.sizes) - {label}, set(y.sizes) - set(x.sizes)
+    size = x.sizes.get(label, 1)
+    return to_coo(contract(summed_over(x, only_x), summed_over(y, only_y), [label], (size,)))
 
 
 def factor_gradient(g: Term, own: Term, other: Term) -> Tensor:

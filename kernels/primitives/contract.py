@@ -19,6 +19,7 @@ from spcli.kernels.primitives.spmm import spmm
 from spcli.kernels.tensor import Axes, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
 Labels = Sequence[Hashable]
+UNFOLDING = 6  # times its size, to give a folded product its own axes again
 
 
 def sized(labels: Labels, shape: Shape) -> dict[Hashable, int]:
@@ -70,6 +71,14 @@ def _roles(x: Term, y: Term, out: Labels) -> Roles:
     )
 
 
+def folded_matrices(a: Tensor, b: Tensor) -> tuple[Csr, Csr, Fold, Fold]:
+    """Two sparse matrices in CSR, ready to be multiplied; and the folds of the product's axes."""
+    assert not isinstance(a, Dense) and not isinstance(b, Dense)
+    (rows,), (columns,) = fold((a, (0,))), fold((b, (1,)))
+    a_inner, b_inner = fold((a, (1,)), (b, (0,)))
+    return as_matrix(rows, a_inner), as_matrix(b_inner, columns), rows, columns
+
+
 def _dense_product(a: Array, b: Array) -> Array:
     device = Dense(a).device
     if a.dtype.kind != "i":
@@ -89,6 +98,8 @@ def _product(x: Term, y: Term, roles: Roles) -> Tensor:
         (rows,), (columns,) = fold(x.side(shared + left)), fold(y.side(right))
         x_inner, y_inner = fold(x.side(shared + inner), y.side(shared + inner))
         product = spgemm(as_matrix(rows, x_inner), as_matrix(y_inner, columns))
+        if rows.ranks is not None or columns.ranks is not None or len(shared + left + right) > 2:
+            product.device.claim(UNFOLDING * product.nbytes)
         return from_matrix(product, rows, columns)
 
     sizes, device = x.sizes | y.sizes, x.tensor.device

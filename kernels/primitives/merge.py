@@ -11,7 +11,7 @@ import numpy as np
 from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.fold import ANY_INDEX, as_matrix, fold, fold_rows, from_matrix
-from spcli.kernels.primitives.rows import require_entries, running_total
+from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.tensor import Coo, Csr, Sparse
 
 
@@ -121,7 +121,6 @@ def _merge_matrices(combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
     device.launch(count_slice, units, *sizes, int(union), *patterns, counts)
     offsets = running_total(counts)
     entries = int(offsets[-1])
-    require_entries(a, entries)
     columns, values = device.empty(entries, a.columns.dtype), device.empty(entries, a.dtype)
     c = Csr(a.shape, device.zeros(a.rows + 1, np.int64), columns, values)
     arrays = offsets, *a.arrays, *b.arrays, *c.arrays

@@ -13,7 +13,7 @@ from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.scalars import larger, plus
-from spcli.kernels.primitives.segments import reduce_segments
+from spcli.kernels.primitives.segments import reduce_segments, segment_sums
 from spcli.kernels.tensor import Axes, Coo, Dense, Sparse, Tensor
 
 Formula = Callable[[Array, Array], Array]
@@ -26,13 +26,22 @@ class DenseSlices:
     """
 
     def __init__(self, tensor: Dense, axes: Axes) -> None:
-        self.xp, self.axes = tensor.xp, axes
+        self.device, self.axes = tensor.device, axes
         self.shape = tuple(size for axis, size in enumerate(tensor.shape) if axis not in axes)
         tensor.device.require(math.prod(self.shape) * widest(tensor.dtype).itemsize)
 
     def sum(self, values: Array) -> Array:
-        sums: Array = values.sum(axis=self.axes, dtype=widest(values.dtype), keepdims=True)
-        return sums
+        """In the order of a sparse sum, whatever the strides, so that cutting changes no bit."""
+        reduced, slices = sorted(self.axes), math.prod(self.shape)
+        kept = [axis for axis in range(values.ndim) if axis not in reduced]
+        shape = tuple(1 if axis in reduced else size for axis, size in enumerate(values.shape))
+        if not values.size:
+            return self.device.zeros(shape, widest(values.dtype))
+        by_term = values.transpose(reduced + kept)
+        if slices > 1 and by_term.flags.c_contiguous:
+            return self.device.add_rows(by_term.reshape(-1, slices)).reshape(shape)
+        indptr = self.device.xp.arange(0, values.size + 1, values.size // slices)
+        return segment_sums(indptr, values.transpose(kept + reduced).ravel()).reshape(shape)
 
     def max(self, values: Array) -> Array:
         if not values.size:
@@ -66,21 +75,26 @@ class SparseSlices:
 
     @cached_property
     def indptr(self) -> Array:
-        """Of the slices, if their entries are side by side. Otherwise a reduction sets it."""
+        """Of the slices, where their entries are side by side."""
         if (indptr := self.kept.pointers) is not None:
             return indptr
         if not self.kept.axes:
             return self.device.upload(np.array([0, self.kept.tensor.nnz]))
         return compress_rows(self.numbers, self.kept.extent)
 
+    @cached_property
+    def lengths(self) -> Array:
+        """Where the slices' entries are scattered, a reduction sets this."""
+        return row_lengths(self.indptr)
+
     def _reduce(self, combine: Kernel, values: Array) -> Array:
         values = values.ravel()  # the real part of a complex array is not contiguous
-        if not self.kept.is_leading:
-            nothing = self.device.zeros(values.size, np.uint8)
-            self.indptr, _, values = self.device.group(
-                self.numbers, self.kept.extent, nothing, values
-            )
-        return reduce_segments(combine, self.indptr, values)
+        if self.kept.is_leading:
+            return reduce_segments(combine, self.indptr, values)
+        totals, self.lengths = self.device.reduce_scattered(
+            combine, self.numbers, self.kept.extent, values
+        )
+        return totals
 
     def apply(self, function: Formula, values: Array, per_slice: Array) -> Array:
         def part(own: Array, numbers: Array) -> Array:
@@ -98,7 +112,7 @@ class SparseSlices:
         return gather(per_slice, self.numbers)
 
     def tensor(self, per_slice: Array) -> Tensor:
-        used = self.xp.flatnonzero(row_lengths(self.indptr))
+        used = self.xp.flatnonzero(self.lengths)
         return Coo(self.kept.sizes, self.kept.coordinates(used), gather(per_slice, used))
 
 

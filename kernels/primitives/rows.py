@@ -30,9 +30,9 @@ def entry_bytes(like: Csr) -> int:
     return int(like.columns.dtype.itemsize + like.dtype.itemsize)
 
 
-def require_entries(like: Csr, entries: int, device: Device | None = None) -> None:
+def claim_entries(like: Csr, entries: int, device: Device | None = None) -> None:
     size = entries * entry_bytes(like)
-    (device or like.device).require(size, f"a result of at least {entries:,} entries")
+    (device or like.device).claim(size, f"a result of at least {entries:,} entries")
 
 
 @kernel
@@ -86,7 +86,6 @@ def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:
     device = device_of(starts)
     indptr = running_total(lengths)
     total = int(indptr[-1])
-    device.require(3 * 8 * total, f"a result of {total:,} entries")
     owners = expand_rows(indptr, total)
     return owners, device.xp.arange(total) + gather(starts - indptr[:-1], owners)
 
@@ -110,7 +109,6 @@ def stack_rows(blocks: Sequence[Csr]) -> Csr:
     if len(blocks) == 1:
         return blocks[0]
     xp = blocks[0].xp
-    require_entries(blocks[0], sum(block.nnz for block in blocks))
     indptr = running_total(xp.concatenate([row_lengths(block.indptr) for block in blocks]))
     columns = xp.concatenate([block.columns for block in blocks])
     values = xp.concatenate([block.values for block in blocks])

@@ -75,6 +75,13 @@ def _reduce_by_strands(kernels: Reductions, indptr: Array, values: Array) -> Arr
     return out
 
 
+def _reduce_in_order(kernels: Reductions, indptr: Array, values: Array) -> Array:
+    device, count = device_of(values), indptr.size - 1
+    out = device.empty(count, widest(values.dtype))
+    device.launch(kernels.of_slice, count + values.size, count, indptr, values, out)
+    return out
+
+
 def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
     """An empty segment gives 0."""
     device, count = device_of(values), indptr.size - 1
@@ -89,11 +96,8 @@ def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
         pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
         owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
         cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
-        totals = reduce_segments(combine, cuts, values)
-        return reduce_segments(combine, running_total(pieces), totals)
-    out = device.empty(count, widest(values.dtype))
-    device.launch(kernels.of_slice, count + values.size, count, indptr, values, out)
-    return out
+        indptr, values = running_total(pieces), _reduce_in_order(kernels, cuts, values)
+    return _reduce_in_order(kernels, indptr, values)
 
 
 def segment_sums(indptr: Array, values: Array) -> Array:

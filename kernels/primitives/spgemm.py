@@ -5,7 +5,7 @@ import numpy as np
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.rows import entry_bytes, require_entries, row_lengths, running_total
+from spcli.kernels.primitives.rows import claim_entries, entry_bytes, row_lengths, running_total
 from spcli.kernels.primitives.scalars import larger
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.segments import reduce_segments, segment_sums
@@ -45,7 +45,7 @@ def measure(a: Csr, b: Csr) -> tuple[Array, int]:
 def product_holder(b: Csr, entries: int) -> Device:
     """The device with room for so many entries of A @ B. Refuses if there is none."""
     holder = b.device.holder(entries * entry_bytes(b))
-    require_entries(b, entries, holder)
+    claim_entries(b, entries, holder)
     return holder
 
 

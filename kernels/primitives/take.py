@@ -12,6 +12,13 @@ from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
 from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
+REPEAT_BYTES = 64  # to list and copy an entry that is taken more than once
+
+
+def _claim_repeats(tensor: Sparse, lengths: Array) -> None:
+    if (total := int(lengths.sum())) > tensor.nnz:
+        tensor.device.claim(REPEAT_BYTES * total, f"a result of {total:,} entries")
+
 
 def _listed(tensor: Tensor, wanted: range | Array) -> Array:
     if not isinstance(wanted, range):
@@ -28,6 +35,7 @@ def _take_rows(matrix: Csr, shape: Shape, wanted: range | Array) -> Csr:
         return Csr(shape, *row_block(matrix, first, first + len(wanted) * per_index).arrays)
     rows = (_listed(matrix, wanted)[:, None] * per_index + matrix.xp.arange(per_index)).ravel()
     lengths = gather(row_lengths(matrix.indptr), rows)
+    _claim_repeats(matrix, lengths)
     _, entries = expand_ranges(gather(matrix.indptr, rows), lengths)
     columns, values = gather(matrix.columns, entries), gather(matrix.values, entries)
     return Csr(shape, running_total(lengths), columns, values)
@@ -51,7 +59,8 @@ def _match_list(tensor: Sparse, axis: int, wanted: Array) -> tuple[Array, Array]
     indptr, places, _ = device.group(listed.numbers(), listed.extent, places, places)
     numbers, counts = ours.numbers(), row_lengths(indptr)
     if wanted.size and int(counts.max()) > 1:
-        entries, matches = expand_ranges(gather(indptr, numbers), gather(counts, numbers))
+        _claim_repeats(tensor, lengths := gather(counts, numbers))
+        entries, matches = expand_ranges(gather(indptr, numbers), lengths)
         return entries, gather(places, matches)
     place_of = device.empty(listed.extent, index_dtype(wanted.size))
     place_of[listed.numbers()] = tensor.xp.arange(wanted.size)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from spcli.bench.measure import OURS, mismatches
+from spcli.commands.output.tables import Cell, render, table
+from spcli.commands.output.text import show_rate, show_seconds
 from spcli.kernels.errors import show_bytes
-from spcli.tables import Cell, render, table
-from spcli.text import show_rate, show_seconds
 
 Row = dict[str, Any]
 

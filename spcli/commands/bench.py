@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from spcli.arguments import JSON, QUIET, THREADS, flag, option
-from spcli.calls import Call, ForAnyOp
+from spcli.commands.output.progress import progress
+from spcli.commands.output.text import answer, as_json, printable
+from spcli.commands.words.arguments import JSON, QUIET, THREADS, flag, option
+from spcli.commands.words.calls import Call, ForAnyCall
 from spcli.formats.atomic import scratch_folder
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal
-from spcli.progress import progress
-from spcli.text import answer, as_json, printable
 
 HELP = """Time ops beside SciPy and other libraries.
 
@@ -111,7 +111,7 @@ def _run_suite(**options: Any) -> int | None:
     return _run(lambda field: _suite(options["suite"], field), options)
 
 
-command = ForAnyOp(
+command = ForAnyCall(
     "bench",
     _run_op,
     [

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from spcli.arguments import JSON, Command, flag
+from spcli.commands.output.progress import progress
+from spcli.commands.output.text import answer, as_json
+from spcli.commands.words.arguments import JSON, Command, flag
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal, show_bytes
 from spcli.kernels.gpu.device import count_gpus, describe_gpu
-from spcli.progress import progress
-from spcli.text import answer, as_json
 
 
 def hardware() -> tuple[list[dict[str, Any]], str]:
@@ -63,7 +63,7 @@ def command(check: bool, json: bool) -> int:
         checked = [own | {"failed": failed.get(own["device"])} for own in devices]
         answer(as_json({"devices": checked, "no_gpu": no_gpu or None}))
     else:
-        from spcli.tables import render, table
+        from spcli.commands.output.tables import render, table
 
         rows = [[x["device"], x["name"], show_bytes(x["memory_bytes"])] for x in devices]
         for row, cases in zip(rows, failed.values(), strict=False):

@@ -4,19 +4,30 @@ from typing import Any
 
 import click
 
-from spcli.arguments import JSON, NOT_NEGATIVE, PATH, THREADS, Command, flag, option
+from spcli.commands.output.text import answer, as_json, printable
+from spcli.commands.session import Session
+from spcli.commands.words.arguments import (
+    JSON,
+    MAX_MEMORY,
+    NOT_NEGATIVE,
+    PATH,
+    THREADS,
+    Command,
+    flag,
+    option,
+)
+from spcli.commands.words.operands import Operand
 from spcli.formats.text.numbers import show_number
 from spcli.kernels.compare import KINDS, Finding, compare
 from spcli.kernels.errors import show_shape
-from spcli.operands import Operand, read_operands
-from spcli.text import answer, as_json, printable
 
 WORST_LISTED = 5
+WORKSPACE = 4  # times the tensors' size
 MEANINGS = {"missing": "only in {0}", "extra": "only in {1}", "differing": "in both"}
 
 
 def _tables(a: Operand, b: Operand, faults: list[str], findings: dict[str, Finding]) -> str:
-    from spcli.tables import render, table
+    from spcli.commands.output.tables import render, table
 
     parts: list[Any] = list(faults)
     for kind, (entries, worst) in findings.items():
@@ -47,12 +58,19 @@ def _tables(a: Operand, b: Operand, faults: list[str], findings: dict[str, Findi
         option("--atol", type=NOT_NEGATIVE, default=0.0, metavar="X", help="Absolute tolerance."),
         flag("--strict", help="Compare dtypes and stored patterns too."),
         flag("-q", "--quiet", help="Answer with the status alone."),
-        *(JSON, THREADS),
+        *(JSON, THREADS, MAX_MEMORY),
     ],
     example="spcli matmul a.mtx a.mtx | spcli diff - mine.mtx --rtol 1e-10",
 )
 def command(
-    first: str, second: str, rtol: float, atol: float, strict: bool, json: bool, quiet: bool
+    first: str,
+    second: str,
+    rtol: float,
+    atol: float,
+    strict: bool,
+    json: bool,
+    quiet: bool,
+    **options: Any,
 ) -> int:
     """Compare two tensors, whatever their order, layout and format.
 
@@ -60,9 +78,9 @@ def command(
     entry. Missing entries are those that only A has, and extra ones those that only B has.
     Positions count from 0. The status is 1 if the tensors differ.
     """
-    loaded = read_operands([first, second])
-    a, b = loaded[first], loaded[second]
-    x, y = a.tensor, b.tensor
+    session = Session(options, [first, second])
+    a, b = session.operands[first], session.operands[second]
+    x, y = session.tensors([first, second], WORKSPACE)
     faults, findings = [], {}
     if strict and x.dtype != y.dtype:
         faults.append(f"the dtypes differ: {x.dtype} and {y.dtype}")

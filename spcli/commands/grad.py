@@ -2,38 +2,44 @@
 
 from typing import Any
 
-from spcli.arguments import COUNT, PATH, RESULT_OPTIONS, option
-from spcli.calls import Call, ForAnyOp
-from spcli.job import Job
-from spcli.kernels.gradient import check_wrt, gradient
+from spcli.commands.job import Job
+from spcli.commands.session import Session
+from spcli.commands.words.arguments import PATH, RESULT_OPTIONS, SCHEDULER, option
+from spcli.commands.words.calls import Built, Call, ForAnyCall
+from spcli.engine.gradient import gradient
+from spcli.kernels.ops.axes import check_broadcasts
 
-HELP = """Compute an op's gradient for one operand.
+HELP = """Compute the gradient of an op or a program, for one operand.
 
 It is the gradient of Re(sum(conj(G) * result)), with all patterns held fixed, and has exactly the
-operand's stored pattern. OP ARGS... is any op as it is typed on its own.
+operand's stored pattern. OP ARGS... is any op, or eval, as it is typed on its own.
 """
+OPTIONS = [
+    option(
+        "--wrt", metavar="N|NAME", help="The operand: from 0, or by name for eval.  [default: 0]"
+    ),
+    option("--cotangent", type=PATH, metavar="G", help="It broadcasts.  [default: ones]"),
+]
+
+
+def differentiated(built: Built, session: Session, variable: str, cotangent: str | None) -> Built:
+    graph = session.runner.graph
+    g = session.operands[cotangent].leaf() if cotangent else graph.number(1.0)
+    check_broadcasts(g.spec.shape, built.result.spec.shape, "the cotangent")
+    return built._replace(result=gradient(graph, built.result, built.leaves[variable], g))
 
 
 def _run(call: Call, options: dict[str, Any]) -> None:
-    job, wrt, cotangent = Job(f"grad {call.name}", options), options["wrt"], options["cotangent"]
-    with job.watch.phase("read"):
-        op, loaded = call.read(cotangent)
-    check_wrt(op, wrt)
-    job.operands = [loaded[word] for word in (*call.all_words(), cotangent) if word]
-    op, g = job.uploaded(op), job.uploaded(loaded[cotangent].tensor) if cotangent else None
-    job.run(lambda: gradient(op, wrt, g), like=[job.operands[wrt]])
+    variable, cotangent = call.variable(options["wrt"]), options["cotangent"]
+    job = Job(f"grad {call.name}", options, filter(None, [*call.words, cotangent]))
+    built = differentiated(call.build(job.session), job.session, variable, cotangent)
+    job.run(built, like=[job.session.operands[call.variables[variable]]])
 
 
-command = ForAnyOp(
+command = ForAnyCall(
     "grad",
     _run,
-    [
-        option(
-            "--wrt", type=COUNT, default=0, metavar="N", help="The operand, from 0.  [default: 0]"
-        ),
-        option("--cotangent", type=PATH, metavar="G", help="It broadcasts.  [default: ones]"),
-        *RESULT_OPTIONS,
-    ],
+    [*OPTIONS, *RESULT_OPTIONS, SCHEDULER],
     help=HELP,
     example="spcli grad matmul a.mtx b.mtx --wrt 1 --cotangent g.mtx -o db.mtx",
 )

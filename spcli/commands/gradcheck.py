@@ -3,31 +3,41 @@
 from dataclasses import asdict
 from typing import Any
 
-import click
 import numpy as np
 
-from spcli.arguments import COUNT, DEVICE, JSON, NOT_NEGATIVE, PATH, QUIET, THREADS, option
-from spcli.calls import Call, ForAnyOp
-from spcli.device_choice import DeviceChoice
+from spcli.commands.output.text import answer, as_json
+from spcli.commands.session import Session
+from spcli.commands.words.arguments import (
+    COUNT,
+    DEVICE,
+    JSON,
+    MAX_MEMORY,
+    NOT_NEGATIVE,
+    PATH,
+    QUIET,
+    THREADS,
+    option,
+)
+from spcli.commands.words.calls import Call, ForAnyCall
+from spcli.engine.expression import Input
+from spcli.engine.function import ExpressionFunction
 from spcli.kernels.errors import Refusal
 from spcli.kernels.gradcheck.check import RTOL, check_gradient
-from spcli.kernels.gradcheck.function import OpFunction, tensor_operands
 from spcli.kernels.gradcheck.verdict import Blindness, Verdict
-from spcli.kernels.gradient import check_wrt
-from spcli.kernels.tensor import Number, Shape
-from spcli.text import answer, as_json
-from spcli.timing import Stopwatch
+from spcli.kernels.ops.axes import check_broadcasts
+from spcli.kernels.tensor import Number, Shape, Tensor
 
-HELP = """Check an op's gradients by central differences.
+HELP = """Check the gradients of an op or a program by central differences.
 
 Every tensor operand is probed in random directions, in double precision and with a random
 cotangent. --candidate judges a gradient from your own code instead, entry by entry. The status
 is 1 if a check fails, and 2 if it can tell nothing, as when a gradient of zeros would pass.
 """
+WORKSPACE = 16  # times the operands' size, for the copies that are moved and compared
 STYLES = {"pass": "green", "fail": "bold red", "skipped": "yellow"}
 
 
-def _row(wrt: int, name: str, verdict: Verdict, reason: str | None) -> dict[str, Any]:
+def _row(wrt: int | str, name: str, verdict: Verdict, reason: str | None) -> dict[str, Any]:
     row = {"operand": wrt, "name": name, **asdict(verdict), "verdict": verdict.outcome}
     del row["blindness"]
     return row | {"reason": reason, "worst": [mismatch._asdict() for mismatch in verdict.worst]}
@@ -59,7 +69,7 @@ def _advice(blindness: Blindness, result_shape: Shape, has_candidate: bool) -> s
 
 
 def _tables(title: str, rows: list[dict[str, Any]]) -> str:
-    from spcli.tables import Cell, render, table
+    from spcli.commands.output.tables import Cell, render, table
 
     headings = [
         "operand",
@@ -97,33 +107,43 @@ def _tables(title: str, rows: list[dict[str, Any]]) -> str:
 
 
 def _run(call: Call, options: dict[str, Any]) -> int:
-    wrt, rtol, words = options["wrt"], options["rtol"], (options["cotangent"], options["candidate"])
-    if options["candidate"] and wrt is None and len(call.words) > 1:
+    wrt, words = options["wrt"], (options["cotangent"], options["candidate"])
+    if options["candidate"] and wrt is None and len(call.variables) > 1:
         raise Refusal("--candidate needs --wrt, to say which operand's gradient it is")
-    watch, device = (
-        Stopwatch(click.get_current_context().obj),
-        DeviceChoice(options["device"]).open(None),
-    )
-    if not options["quiet"]:
-        watch.show_progress()
-    with watch.phase("read"):
-        op, loaded = call.read(*words)
-    op = op.moved(device.upload)
-    g, candidate = (loaded[word].tensor.moved(device.upload) if word else None for word in words)
+    chosen = None if wrt is None else call.variable(wrt)
+    all_words = [*call.words, *filter(None, words)]
+    session = Session(options, all_words, shows_progress=not options["quiet"])
+    built, device = call.build(session), session.runner.devices.open()
+    loaded = zip(all_words, session.tensors(all_words, WORKSPACE), strict=True)
+    tensors = {word: tensor.moved(device.upload) for word, tensor in loaded}
+    g, candidate = (tensors[word] if word else None for word in words)
     if candidate is not None and g is None:  # a candidate was computed for some G: that of `grad`
         g = Number(1.0, device.upload)
+    if g is not None:
+        check_broadcasts(g.shape, built.result.spec.shape, "the cotangent")
 
-    if wrt is not None:
-        check_wrt(op, wrt)
     rows, rng = [], np.random.default_rng(options["seed"])
-    with watch.phase("compute"):
-        function = OpFunction(op)
-        for number in tensor_operands(function) if wrt is None else [wrt]:
-            verdict = check_gradient(function, number, rng, g, candidate, rtol, options["atol"])
-            reason = None
-            if verdict.blindness:
-                reason = _advice(verdict.blindness, op.shape(), candidate is not None)
-            rows.append(_row(number, loaded[call.words[number]].name, verdict, reason))
+    with session.watch.phase("compute"):
+        values: dict[Input | Tensor, Tensor] = {
+            session.operands[word].source: tensor for word, tensor in tensors.items()
+        }
+        leaves, resources = (
+            list(built.leaves.values()),
+            session.resources._replace(device=device),
+        )
+        function = ExpressionFunction(built.result, leaves, values, resources)
+        for number, (variable, word) in enumerate(call.variables.items()):
+            if variable == chosen or (chosen is None and not session.operands[word].is_number):
+                verdict = check_gradient(
+                    function, number, rng, g, candidate, options["rtol"], options["atol"]
+                )
+                reason = None
+                if verdict.blindness:
+                    reason = _advice(
+                        verdict.blindness, built.result.spec.shape, candidate is not None
+                    )
+                key = int(variable) if variable.isdigit() else variable
+                rows.append(_row(key, session.operands[word].name, verdict, reason))
     if not rows:
         raise Refusal("nothing was checked: the operands are all numbers; name one with --wrt")
     if all(row["verdict"] == "skipped" for row in rows):
@@ -138,11 +158,13 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     return int(not passed)
 
 
-command = ForAnyOp(
+command = ForAnyCall(
     "gradcheck",
     _run,
     [
-        option("--wrt", type=COUNT, metavar="N", help="Check only this operand, from 0."),
+        option(
+            "--wrt", metavar="N|NAME", help="Check only this operand: from 0, or by name for eval."
+        ),
         option(
             "--cotangent", type=PATH, metavar="G", help="[default: random; ones with --candidate]"
         ),
@@ -155,7 +177,7 @@ command = ForAnyOp(
             metavar="X",
             help="[default: the effect of rounding]",
         ),
-        *(JSON, DEVICE, THREADS, QUIET),
+        *(JSON, DEVICE, THREADS, MAX_MEMORY, QUIET),
     ],
     help=HELP,
     example="spcli gradcheck matmul a.mtx b.mtx --wrt 0 --cotangent g.mtx --candidate da.mtx",

@@ -6,15 +6,20 @@ from typing import Any
 import click
 import numpy as np
 
-from spcli.arguments import JSON, PATH, QUIET, THREADS, Command
+from spcli.commands.output.text import answer, as_json, show_tensor
+from spcli.commands.session import Session
+from spcli.commands.words.arguments import JSON, MAX_MEMORY, PATH, QUIET, THREADS, Command
+from spcli.commands.words.operands import Operand, display_name
+from spcli.engine.expression import Input
 from spcli.formats.reading import READERS, Opened, blamed, open_path, split_member
+from spcli.formats.stored import Stored
 from spcli.formats.text.numbers import show_number
 from spcli.kernels import statistics
 from spcli.kernels.errors import Refusal, show_bytes, show_shape
 from spcli.kernels.layout import to_sparse
 from spcli.kernels.tensor import Tensor
-from spcli.operands import Found, display_name
-from spcli.text import answer, as_json, show_tensor
+
+WORKSPACE = 4  # times the tensor's size
 
 
 def _figures(tensor: Tensor) -> dict[str, Any]:
@@ -31,12 +36,19 @@ def _figures(tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def _summary(opened: Opened, name: str) -> str:
+def _operand(name: str, opened: Opened, stored: Stored) -> Operand:
+    return Operand(name, Input(name, stored), opened.format, stored.layout)
+
+
+def _summary(session: Session, opened: Opened, name: str) -> str:
     try:
         with blamed(name):
-            return show_tensor(Found(name, opened.format, opened.stored(name)).load().facts())
+            operand = _operand(name, opened, opened.stored(name))
+        session.add(name, operand)
+        session.tensors([name])
     except Refusal as refusal:
         return str(refusal)
+    return show_tensor(operand.facts())
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
@@ -69,30 +81,32 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 @click.command(
     "info",
     cls=Command,
-    params=[click.Argument(["word"], default="-", type=PATH, metavar="[A]"), JSON, THREADS, QUIET],
+    params=[
+        click.Argument(["word"], default="-", type=PATH, metavar="[A]"),
+        JSON,
+        THREADS,
+        MAX_MEMORY,
+        QUIET,
+    ],
     example="spcli info cells.h5ad:layers/counts",
 )
-def command(word: str, json: bool, quiet: bool) -> None:
+def command(word: str, json: bool, quiet: bool, **options: Any) -> None:
     """Describe a tensor, and list the members of its file."""
-    path, member = split_member(word)
+    session, (path, member) = Session(options, []), split_member(word)
     with blamed(display_name(path)):
         opened = open_path(path)
         names, member = opened.contents.names, member or opened.contents.default  # type: ignore[assignment]
         stored = None if member is None and names else opened.stored(member or "")
     facts: dict[str, Any] = {"name": display_name(word), "format": opened.format}
     facts |= {"compression": opened.source.compression, "members": [] if names == [""] else names}
-    facts["summaries"] = {} if stored else {name: _summary(opened, name) for name in names}
+    facts["summaries"] = {} if stored else {name: _summary(session, opened, name) for name in names}
     if stored:
-        operand = Found(facts["name"], opened.format, stored).load()
-        facts |= {
-            "kind": stored.kind,
-            "member": member,
-            **operand.facts(),
-            **_figures(operand.tensor),
-        }
+        session.add(word, operand := _operand(facts["name"], opened, stored))
+        (tensor,) = session.tensors([word], WORKSPACE)
+        facts |= {"kind": stored.kind, "member": member, **operand.facts(), **_figures(tensor)}
     if json:
         return answer(as_json(facts))
-    from spcli.tables import render, table
+    from spcli.commands.output.tables import render, table
 
     answer(
         render(

@@ -7,10 +7,20 @@ from typing import Any
 import click
 import numpy as np
 
-from spcli.arguments import COUNT, NOT_NEGATIVE, RESULT_OPTIONS, TYPES, Command, option
-from spcli.job import Job
+from spcli.commands.job import Job
+from spcli.commands.words.arguments import (
+    COUNT,
+    NOT_NEGATIVE,
+    RESULT_OPTIONS,
+    TYPES,
+    Command,
+    option,
+)
+from spcli.commands.words.calls import Built
+from spcli.engine.expression import Origin
 from spcli.kernels.errors import Refusal
-from spcli.kernels.generate import KINDS, random_tensor
+from spcli.kernels.generate import KINDS
+from spcli.kernels.ops.random import Random
 from spcli.kernels.tensor import Shape
 
 
@@ -44,6 +54,6 @@ def command(
         raise Refusal(f"the density is at most 1, not {density}")
     entries = round(Fraction(str(density)) * math.prod(shape)) if nnz is None else nnz
     dtype = np.dtype(options["dtype"] or np.float64)
-    job = Job("random", options)
-    job.open_device(None)  # the draws are the CPU's, but a missing GPU is still an error
-    job.run(lambda: random_tensor(shape, entries, kind, dtype, seed))
+    job = Job("random", options, [])
+    op = Random(sizes=shape, entries=entries, kind=kind, dtype=dtype, seed=seed)
+    job.run(Built(job.session.runner.graph.apply(Origin("random"), op), {}, {}))

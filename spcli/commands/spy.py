@@ -3,22 +3,24 @@
 import io
 import math
 import shutil
+from typing import Any
 
 import click
 import numpy as np
 
-from spcli.arguments import PATH, QUIET, THREADS, Command, option
+from spcli.commands.output.text import answer, printable, show_tensor
+from spcli.commands.session import Session
+from spcli.commands.words.arguments import MAX_MEMORY, PATH, QUIET, THREADS, Command, option
 from spcli.formats.writing import OutputPath
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.statistics import pixel_counts
 from spcli.kernels.tensor import Tensor
-from spcli.operands import read_operands
-from spcli.text import answer, printable, show_tensor
 
 BRAILLE = 0x2800
 DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # the bits of a character's 4 x 2 dots
 PICTURE_SIZE = 1024
+WORKSPACE = 1.5  # times the tensor's size
 MOST_OBLONG = 8  # a narrower picture would show nothing
 SHADES = np.array([(158, 202, 225), (49, 130, 189), (8, 29, 88)])  # from few entries to most
 
@@ -73,11 +75,11 @@ def _png(counts: Array) -> bytes:
             metavar="N",
             help="Pixels or dots a side, at most.",
         ),
-        *(THREADS, QUIET),
+        *(THREADS, MAX_MEMORY, QUIET),
     ],
     example="spcli spy a.mtx -o a.png",
 )
-def command(word: str, output: str | None, size: int | None, quiet: bool) -> None:
+def command(word: str, output: str | None, size: int | None, quiet: bool, **options: Any) -> None:
     """Draw where the stored entries are.
 
     With more than two axes, the rows run over all but the last. A dense tensor shows its
@@ -86,11 +88,12 @@ def command(word: str, output: str | None, size: int | None, quiet: bool) -> Non
     out = OutputPath(output) if output else None
     if out and out.is_file and not out.path.lower().endswith(".png"):
         raise Refusal(f"{out.name}: spy writes PNG, so the path must end in .png")
-    operand = read_operands([word])[word]
+    session = Session(options, [word])
+    (tensor,), operand = session.tensors([word], WORKSPACE), session.operands[word]
     if out:
         size = size or PICTURE_SIZE
-        return out.write_chunks([_png(_counts(operand.tensor, size, size, size))])
+        return out.write_chunks([_png(_counts(tensor, size, size, size))])
     columns, lines = shutil.get_terminal_size()
     high, wide = (size, size) if size else (4 * max(lines - 4, 4), 2 * max(columns - 2, 8))
     title = printable(f"{operand.name}: {show_tensor(operand.facts())}")
-    answer(f"{title}\n{_drawing(_counts(operand.tensor, high, wide, 4))}")
+    answer(f"{title}\n{_drawing(_counts(tensor, high, wide, 4))}")

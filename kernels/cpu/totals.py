@@ -1,0 +1,72 @@
+"""totals[slots[p]] (+)= values[p], with exactly the rounding of `reduce_segments`.
+
+The terms of a slot may come in any number of parts, so a sum over a file needs no sorting and
+gives the same bits however the file is cut.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.dtypes import INT64, is_integral, widest
+from spcli.kernels.kernel import Array, Kernel, kernel
+from spcli.kernels.primitives.segments import LONGEST_PIECE
+from spcli.kernels.tensor import DType
+
+
+@cache
+def _adder(combine: Kernel) -> Kernel:
+    @kernel
+    def add_terms(
+        _: int,
+        terms: int,
+        slots: Array,
+        values: Array,
+        counts: Array,
+        latest: Array,
+        earlier: Array,
+    ) -> None:
+        """`latest` is the total of a slot's last piece of terms, and `earlier` of the others."""
+        for p in range(terms):
+            slot = slots[p]
+            count = counts[slot]
+            counts[slot] = count + 1
+            if count & (LONGEST_PIECE - 1):
+                latest[slot] = combine(latest[slot], values[p])
+                continue
+            if count == LONGEST_PIECE:
+                earlier[slot] = latest[slot]
+            elif count:
+                earlier[slot] = combine(earlier[slot], latest[slot])
+            latest[slot] = values[p]
+
+    return add_terms
+
+
+class Totals:
+    def __init__(self, combine: Kernel, slots: int, dtype: DType) -> None:
+        self.combine, self.counts = combine, cpu.zeros(slots, np.int64)
+        self.latest, self.earlier = (cpu.zeros(slots, widest(dtype)) for _ in range(2))
+
+    def add(self, slots: Array, values: Array) -> None:
+        if is_integral(values.dtype):
+            values = values.astype(INT64, copy=False)
+        arrays = slots, values, self.counts, self.latest, self.earlier
+        cpu.launch(_adder(self.combine), values.size, *arrays, step=values.size)
+
+    def finish(self) -> Array:
+        """A slot with no terms gives 0. No more can be added."""
+        long = np.flatnonzero(self.counts > LONGEST_PIECE)
+        self.latest[long] = self.combine(self.earlier[long], self.latest[long])
+        return self.latest
+
+
+def add_rows(matrix: Array) -> Array:
+    """Along any axis but the fastest, NumPy adds in order."""
+    wide = widest(matrix.dtype)
+    nothing = -wide.type(0)  # adding 0 would turn a sum of -0.0 into 0.0
+    total = np.full(matrix.shape[1], nothing)
+    for first in range(0, len(matrix), LONGEST_PIECE):
+        total += np.add.reduce(matrix[first : first + LONGEST_PIECE], 0, wide, initial=nothing)
+    return total

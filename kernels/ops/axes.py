@@ -1,0 +1,78 @@
+"""Where each axis of an op's result comes from. Cutting an op into blocks follows from this."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.kernel import Array
+from spcli.kernels.tensor import Axes, Shape
+
+Source = tuple[int, int]  # an operand, and one of its axes
+
+
+class Axis(NamedTuple):
+    """Index i of a result's axis stands for
+
+    kept: index i of each source;
+    taken: index `indices[i]` of its one source;
+    joined: an index of one source, where the sources are laid end to end;
+    new: no index of any operand.
+    """
+
+    origin: Literal["kept", "taken", "joined", "new"]
+    sources: tuple[Source, ...] = ()
+    is_separable: bool = True  # the result at one index needs nothing of the other indices
+    indices: range | Array = range(0)
+
+
+NEW = Axis("new", is_separable=False)
+
+
+def kept(*sources: Source) -> Axis:
+    return Axis("kept", sources)
+
+
+def coupled(axes: list[Axis], axis: int) -> list[Axis]:
+    """The same axes, but along one of them each result depends on all the others."""
+    along = axis % len(axes)
+    return [own._replace(is_separable=False) if n == along else own for n, own in enumerate(axes)]
+
+
+def broadcast_axes(shape: Shape, operands: Sequence[Shape]) -> list[Axis]:
+    """Each axis is kept from the operands that have it in full, aligned at their last axes."""
+    axes = []
+    for axis, size in enumerate(shape, -len(shape)):
+        having = [n for n, own in enumerate(operands) if len(own) >= -axis and own[axis] == size]
+        axes.append(kept(*((n, len(operands[n]) + axis) for n in having)))
+    return axes
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
+    """NumPy's rule, for sizes of any magnitude. None if the shapes do not go together."""
+    if a == b:
+        return a
+    rank = max(len(a), len(b))
+    pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        return None
+    return tuple(y if x == 1 else x for x, y in pairs)
+
+
+def check_broadcasts(shape: Shape, target: Shape, what: str) -> None:
+    if broadcast_shapes(shape, target) != target:
+        raise Refusal(
+            f"{what} ({show_shape(shape)}) does not broadcast to the result ({show_shape(target)})"
+        )
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise Refusal(f"axis {axis} is out of range for a tensor with {ndim} axes")
+    return axis % ndim
+
+
+def checked_axes(axes: Sequence[int], ndim: int) -> Axes:
+    checked = tuple(checked_axis(axis, ndim) for axis in axes)
+    if len(set(checked)) < len(checked):
+        raise Refusal(f"the axes {','.join(map(str, axes))} name one axis twice")
+    return checked

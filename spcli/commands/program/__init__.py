@@ -1,0 +1,1 @@
+"""From the text of a program to an expression. Python never runs it."""

@@ -1,0 +1,60 @@
+"""One command's hold on the engine: its resources, its operands and its stopwatch."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from spcli.commands.output.timing import Stopwatch
+from spcli.commands.words.operands import Operand, open_operands
+from spcli.engine.budget import Resources
+from spcli.engine.device_choice import DeviceChoice
+from spcli.engine.expression import Input
+from spcli.engine.run import Runner
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.limits import limited, limits
+from spcli.kernels.tensor import Tensor
+
+USABLE_MEMORY = 0.9  # of what is free, by default
+
+
+class Session:
+    """Its limits hold until the command ends."""
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        words: Iterable[str],
+        shows_progress: bool = False,
+        spill_folder: str | None = None,
+    ) -> None:
+        """Opens the operands. One whose header does not tell its shape is read as well."""
+        context = click.get_current_context()
+        self.watch = Stopwatch(context.obj)
+        if shows_progress:
+            self.watch.show_progress()
+        device, scheduler = options.get("device", "cpu"), options.get("scheduler")
+        devices, threads = DeviceChoice(device, bool(scheduler), self.watch), limits().threads
+
+        def resources() -> Resources:
+            memory = options.get("max_memory") or int(USABLE_MEMORY * cpu.free_memory())
+            return Resources(memory, threads, device, scheduler, spill_folder)
+
+        with limited(**resources().limits()._asdict()), self.watch.phase("read"):
+            self.operands: dict[str, Operand] = open_operands(words)
+        self.resources = resources()  # again, since a mapped file counts against `ulimit -v`
+        context.with_resource(limited(**self.resources.limits()._asdict()))
+        self.runner = Runner(self.resources, self.watch, devices)
+        context.call_on_close(self.runner.close)
+        self.runner.measure(x.source for x in self.operands.values() if isinstance(x.source, Input))
+
+    def add(self, word: str, operand: Operand) -> None:
+        """An operand that the command has opened itself."""
+        self.operands[word] = operand
+        self.runner.measure([operand.source] if isinstance(operand.source, Input) else [])
+
+    def tensors(self, words: Iterable[str], workspace: float = 0) -> list[Tensor]:
+        """Whole, for a command that then needs `workspace` times their size as well."""
+        leaves = [self.operands[word].leaf() for word in words]
+        self.runner.require(leaves, workspace, click.get_current_context().info_name or "")
+        return self.runner.tensors(leaves)

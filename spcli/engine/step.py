@@ -1,0 +1,177 @@
+"""Running one step: whole if it fits, and otherwise in the fastest way that does."""
+
+from collections.abc import Iterator, Sequence
+
+from spcli.engine.blocks import MemoryRows, Rows, placed_entries
+from spcli.engine.cuts import Cut, Way, ways, whole_need
+from spcli.engine.plan import Step, described
+from spcli.engine.storage import Storage
+from spcli.engine.tasks import forward
+from spcli.engine.values import Deferred, Value
+from spcli.formats.stored import Entries
+from spcli.kernels.errors import TooLarge
+from spcli.kernels.limits import limited
+from spcli.kernels.spec import Spec
+from spcli.kernels.tensor import Coo
+
+LONGEST_CHAIN = 24  # deferred steps in a row
+LEAST_SPARE = 1 << 22  # bytes for a result of unforeseen size
+
+
+class StepRun:
+    def __init__(self, step: Step, inputs: Sequence[Value], storage: Storage) -> None:
+        assert step.node.op is not None
+        self.step, self.op, self.origin = step, step.node.op, step.node.origin
+        self.inputs, self.storage, self.resources = inputs, storage, storage.resources
+        self.least_bytes = 0  # of the result, as far as an attempt to compute it whole has shown
+
+    @property
+    def specs(self) -> list[Spec]:
+        """They grow more exact as the inputs are read or computed."""
+        return [value.spec for value in self.inputs]
+
+    def run(self) -> Value:
+        is_shared_out = bool(self.resources.scheduler)
+        if not is_shared_out and (whole := self.if_it_fits()):
+            return self.storage.hold(whole)
+        needs = []
+        for way in ways(self.op, self.specs, is_shared_out):
+            needs.append(self.need(way))
+            if needs[-1] <= self.resources.utmost:
+                return self.storage.hold(self.in_this_way(way))
+        raise self.resources.refusal(described(self.step.node), min(needs))
+
+    def need(self, way: Way) -> int:
+        """The size of a deferred operand that is needed whole shows only as it is computed."""
+        try:
+            for number in way.wholes(len(self.inputs)):
+                self.storage.store(self.inputs[number], self.resources.utmost)
+        except TooLarge as refusal:
+            return refusal.size
+        return way.need(self.op, self.specs)
+
+    def in_this_way(self, way: Way) -> Rows | Deferred:
+        if way.cut:
+            deferred = self.deferred(way.cut)
+            return deferred if way.cut.place == 0 else self.sorted_by_rows(deferred)
+        if way.kind == "permute" and (order := self.op.permutation(self.specs)):
+            return self.storage.turned(self.inputs[0], order, bool(self.step.frees))
+        if way.kind == "accumulate":
+            return self.accumulated()
+        return self.moved() if way.kind == "move" else self.at_any_cost()
+
+    def whole(self, memory: int) -> Rows:
+        """With all inputs in memory. `memory` is for a result of unforeseen size."""
+        storage = self.storage
+        operands = [tensor for value in self.inputs if (tensor := value.tensor) is not None]
+        device = storage.devices.open(self.op, operands)
+        for number, value in enumerate(self.inputs):
+            if (tensor := value.tensor) is not None and tensor.device is not device:
+                with storage.observer.phase("upload"):
+                    value.put(MemoryRows(tensor.moved(device.upload)))  # and there it stays
+            operands[number] = value.tensor or operands[number]
+        with limited(memory=memory):
+            result, seconds = forward(self.op, operands, self.origin, device)
+        storage.observer.step_took(self.origin, seconds)
+        return MemoryRows(result)
+
+    def if_it_fits(self) -> Rows | None:
+        storage = self.storage
+        if any(value.tensor is None for value in self.inputs):
+            if self.step.takes_few_rows or 2 * whole_need(self.op, self.specs) > storage.free:
+                return None
+            for value in self.inputs:
+                storage.in_memory(value, keep=self.inputs)
+        operands = [tensor for value in self.inputs if (tensor := value.tensor) is not None]
+        if (spare := storage.free - self.op.memory(operands)) < 0:
+            return None
+        try:
+            return self.whole(spare)
+        except TooLarge as refusal:
+            self.least_bytes = refusal.size
+            return None
+
+    def at_any_cost(self) -> Rows:
+        """All other values make way."""
+        operands = [self.storage.in_memory(value, keep=self.inputs) for value in self.inputs]
+        self.storage.make_room(self.resources.room, keep=self.inputs)
+        need = sum(x.nbytes for x in operands) + self.op.memory(operands)
+        try:
+            return self.whole(max(self.resources.utmost - need, LEAST_SPARE))
+        except TooLarge as refusal:
+            raise self.resources.refusal(described(self.step.node), need + refusal.size) from None
+
+    def deferred(self, cut: Cut) -> Deferred:
+        storage, inputs = self.storage, list(self.inputs)
+        wholes = [value for n, value in enumerate(inputs) if n not in cut.along]
+        for value in wholes:
+            storage.in_memory(value, keep=wholes)
+        specs = self.specs
+        for number, axis in cut.along.items():
+            value, ndim = inputs[number], specs[number].ndim
+            if axis:
+                order = axis, *(other for other in range(ndim) if other != axis)
+                is_last_use = (
+                    self.step.node.inputs[number] in self.step.frees and inputs.count(value) == 1
+                )
+                inputs[number] = storage.hold(storage.turned(value, order, is_last_use))
+            storage.open(inputs[number])
+            specs[number] = specs[number]._replace(dtype=inputs[number].spec.dtype)
+
+        earlier = [step for value in inputs if isinstance(step := value.content, Deferred)]
+        depth = 1 + max((step.depth for step in earlier), default=0)
+        need = Way("cut", cut).need(self.op, specs)
+        chain_need = need + sum(step.need for step in earlier)
+        if depth > LONGEST_CHAIN or (chain_need > self.resources.utmost // 2 and earlier):
+            for value in inputs:
+                storage.store(value)
+            depth, chain_need = 1, need
+        result, least_bytes = self.op.infer(specs), self.least_bytes
+        if result.is_dense:
+            least_bytes = result.nbytes
+        elif not any(isinstance(x.content, Deferred) and not x.spec.is_dense for x in inputs):
+            least_bytes = max(least_bytes, result._replace(nnz=self.op.least_entries(specs)).nbytes)
+        return Deferred(
+            self.op, cut, inputs, specs, result, self.origin, depth, chain_need, least_bytes
+        )
+
+    def sorted_by_rows(self, deferred: Deferred) -> Rows:
+        """Of a result that is computed along another axis."""
+        blocks = self.storage.blocks(self.storage.hold(deferred))
+        batches = (placed_entries(first, block, deferred.cut.place) for first, block in blocks)
+        return self.storage.sorted(batches, deferred.spec)
+
+    def accumulated(self) -> Rows:
+        (value,) = self.inputs
+        self.storage.open(value)
+        accumulator = self.op.accumulator(self.specs)
+        assert accumulator is not None
+        with self.storage.reserving(accumulator.nbytes):
+            for first, piece in self.storage.pieces(value):
+                with self.storage.timing(self.origin):
+                    accumulator.add(first, piece)
+            with self.storage.timing(self.origin):
+                return MemoryRows(accumulator.result())
+
+    def moved(self) -> Rows:
+        """Each piece stands for a tensor of the whole shape, which has only those entries."""
+        (value,) = self.inputs
+        self.storage.open(value)
+        spec, spare = value.spec, max(self.storage.free // 4, LEAST_SPARE)
+
+        def results(entries: Entries) -> Iterator[Entries]:
+            coords, values = entries
+            try:
+                with limited(memory=spare), self.storage.timing(self.origin):
+                    result = self.op.forward([Coo(spec.shape, coords, values)])
+            except TooLarge:  # the op repeats entries
+                if (half := values.size // 2) == 0:
+                    raise
+                for part in (slice(half), slice(half, None)):
+                    yield from results((tuple(x[part] for x in coords), values[part]))
+            else:
+                yield placed_entries(0, result)
+
+        pieces = (placed_entries(*piece) for piece in self.storage.pieces(value))
+        batches = (batch for entries in pieces for batch in results(entries))
+        return self.storage.sorted(batches, self.op.infer([spec]))
