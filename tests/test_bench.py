@@ -3,15 +3,18 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from spcli import device_choice
-from spcli.bench import inputs, peers, process_cases, recipe_cases, scipy_peer
+from spcli.bench import inputs, process_cases, recipe_cases, recipe_scripts, scipy_peer
 from spcli.bench.measure import warm_up
+from spcli.bench.report import summary
 from spcli.commands import devices
 from spcli.commands.bench import SUITES
+from spcli.engine import device_choice
 from spcli.kernels.gpu import device as gpu_module
 from spcli.kernels.ops import OPS
+from spcli.kernels.ops.map import Map
 
 
 def test_the_default_suite_has_every_op_and_is_correct(shell):
@@ -34,6 +37,82 @@ def test_the_users_own_files(spcli, op):
 def test_a_mismatch_is_status_1(spcli, monkeypatch):
     monkeypatch.setitem(scipy_peer.FORMULAS, "add", lambda op, a, b: a + 1.001 * b)
     assert "MISMATCH" in spcli("bench add a.mtx a.mtx --repeat 1 --device cpu", status=1).text
+
+
+def checks_of_ours(spcli, command, program, operands, status=0):
+    words = program, *operands.split(), "--json"
+    text = spcli(f"bench --repeat 1 --device cpu {command}", *words, status=status).text
+    report = json.loads(text)
+    assert report["failed_peers"] == []
+    (ours,) = (row for row in report["results"] if row["engine"] == "spcli")
+    return ours["correct"], ours["checked_against"]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "A @ A.T - 2 * A",
+        "L = select(A + A.T, tril=-1); sum(matmul(L, L, mask=L))",
+        "softmax(A.T / sqrt(A.shape[0]))",
+        "y = x\nfor i in range(3):\n y = relu(A @ y) * x\ny",
+    ],
+)
+def test_a_program_is_checked_against_scipy(spcli, program):
+    spcli("random --shape 30,30 --nnz 200 -o s.npz")
+    np.save("x.npy", np.linspace(-1, 2, 30))
+    assert checks_of_ours(spcli, "eval", program, "A=s.npz x=x.npy") == (True, ["scipy"])
+
+
+def test_a_wrong_step_inside_a_program_is_a_mismatch(spcli, monkeypatch):
+    monkeypatch.setitem(scipy_peer.FORMULAS, "add", lambda op, a, b: a + 1.001 * b)
+    assert checks_of_ours(spcli, "eval", "(A + A).T", "A=a.mtx", status=1) == (False, ["scipy"])
+
+
+@pytest.mark.parametrize("program", ["(A > 0) * A", "softmax(A - A)"])
+def test_a_program_that_scipy_cannot_follow_is_not_called_checked(spcli, program):
+    assert checks_of_ours(spcli, "eval", program, "A=a.mtx") == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "first", "rest", "judge"),
+    [
+        ("grad matmul", "a.mtx", "b.mtx --wrt 1", "differences"),
+        ("grad matmul", "a.mtx", "b.mtx --cotangent g.mtx", "scipy"),
+        ("grad eval", "tanh(A @ B)", "A=a.mtx B=b.mtx --wrt B --cotangent g.mtx", "differences"),
+    ],
+)
+def test_a_gradient_is_checked(spcli, command, first, rest, judge):
+    spcli("matmul a.mtx b.mtx -o g.mtx")
+    assert checks_of_ours(spcli, command, first, rest) == (True, [judge])
+
+
+def test_a_wrong_gradient_is_a_mismatch(spcli, monkeypatch):
+    monkeypatch.setattr(Map, "gradient", lambda self, g, wrt, operands: g)
+    outcome = checks_of_ours(spcli, "grad eval", "sin(A).T", "A=a.mtx", status=1)
+    assert outcome == (False, ["differences"])
+
+
+def test_the_summary_has_the_median_the_geometric_mean_and_the_worst():
+    rows = [
+        {
+            "case": ratio,
+            "group": "g",
+            "device": "cpu",
+            "engine": x,
+            "finished": True,
+            "ratio": ratio,
+        }
+        for ratio in (1, 2, 32)
+        for x in ("spcli", "scipy")
+    ]
+    (group,) = summary(rows)
+    assert [group[x] for x in ("median", "geometric_mean", "worst")] == pytest.approx([2, 4, 1])
+
+
+def test_recipes_are_timed_as_they_are_typed_in_the_docs():
+    page = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text()
+    for recipe in recipe_cases.RECIPES.values():
+        assert f"\n{recipe.command}\n" in page
 
 
 def test_scripts_give_what_the_commands_give(folder):
@@ -62,13 +141,15 @@ def test_recipes_give_what_their_scripts_give(folder, name):
 def test_recipes_that_write_no_result_tensor_can_fail(
     folder, monkeypatch, name, script, right, wrong
 ):
-    monkeypatch.setattr(recipe_cases, script, getattr(recipe_cases, script).replace(right, wrong))
+    monkeypatch.setattr(
+        recipe_scripts, script, getattr(recipe_scripts, script).replace(right, wrong)
+    )
     (case,) = recipe_cases.recipe_cases(10**4, str(folder), name)
     assert [row["correct"] for row in warm_up(case).rows] == [False, False]
 
 
 def test_a_script_that_crashes_is_named(folder, monkeypatch):
-    monkeypatch.setattr(recipe_cases, "SPY", "1 / 0")
+    monkeypatch.setattr(recipe_scripts, "SPY", "1 / 0")
     (case,) = recipe_cases.recipe_cases(10**4, str(folder), "spy")
     first_run = warm_up(case)
     assert [row["correct"] for row in first_run.rows] == [None]
@@ -89,7 +170,7 @@ def test_a_peer_that_crashes_is_named_with_its_error(spcli, monkeypatch, stage):
         raise MemoryError("no room")
 
     if stage == "converting":
-        monkeypatch.setattr(peers, "to_scipy", crash)
+        monkeypatch.setattr(scipy_peer, "to_scipy", crash)
     else:
         monkeypatch.setitem(scipy_peer.FORMULAS, "add", crash)
     line = "bench add a.mtx a.mtx --repeat 1 --device cpu"
@@ -125,6 +206,9 @@ def test_bench_on_the_gpu_shows_transfers_apart(spcli, card):
     (row,) = (row for row in rows if row["device"] == "gpu:0")
     assert row["correct"] and row["transfer_seconds"] > 0
     assert row["checked_against"] == ["spcli on cpu"]
+    program = "bench grad eval tanh(A@B) A=a.mtx B=b.mtx --wrt A --repeat 1 --json"
+    rows = json.loads(spcli(program).text)["results"]
+    assert [(row["device"], row["correct"]) for row in rows] == [("cpu", True), ("gpu:0", True)]
     assert "with transfers" in spcli("bench matmul a.mtx b.mtx --repeat 1 --device gpu").text
 
 

@@ -25,7 +25,7 @@ def _blocks(entries: int, seed: int) -> Tensor:
     """Four dense blocks in each row of blocks, as finite elements with several unknowns give."""
     side = entries // (4 * BLOCK**2)
     coarse = reshape(sparse((side, side), 4 * side, seed=seed), (side, 1, side, 1))
-    return to_csr(reshape(Mul(coarse, dense(BLOCK, 1, BLOCK)).forward(), (BLOCK * side,) * 2))
+    return to_csr(reshape(Mul().forward([coarse, dense(BLOCK, 1, BLOCK)]), (BLOCK * side,) * 2))
 
 
 def matrix(kind: str, entries: int, seed: int = 0) -> Tensor:

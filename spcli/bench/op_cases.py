@@ -1,27 +1,32 @@
-"""An op or a gradient as a case: our engine on each device, and the peers that can do it."""
+"""An expression or a gradient as a case: our engine on each device, and the peers that do it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spcli.bench import peers
+from spcli.bench.expressions import computed, resources_on, tensor_of, tensors_of, with_tensors
 from spcli.bench.measure import OURS, Case, Engine, Oracle, timed
-from spcli.bench.scipy_peer import finished, from_scipy, has_formula, matmul_gradient, to_scipy
+from spcli.bench.scipy_peer import (
+    MOST_PEER_POINTERS,
+    finished,
+    from_scipy,
+    matmul_gradient,
+    ones_on,
+    peer_op,
+    to_scipy,
+)
+from spcli.engine.expression import Leaf, Node
+from spcli.engine.function import ExpressionFunction
+from spcli.engine.run import Runner
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
-from spcli.kernels.dtypes import astype, promote
 from spcli.kernels.gradcheck.check import check_gradient
-from spcli.kernels.gradcheck.function import OpFunction
-from spcli.kernels.gradient import gradient
 from spcli.kernels.layout import csr_pays, to_layout
-from spcli.kernels.ops.base import Op
 from spcli.kernels.ops.matmul import Matmul
-from spcli.kernels.tensor import Dense, Number, Tensor
-
-MOVERS = ("transpose", "reshape", "concat", "slice", "select", "convert")
-MOST_PEER_POINTERS = 1 << 28  # peers allocate by the shape
+from spcli.kernels.tensor import Tensor
 
 
 class Field(NamedTuple):
@@ -32,37 +37,53 @@ class Field(NamedTuple):
     only: str = ""  # text that the name of a case must have
 
 
-def _finish(result: Tensor, first: Tensor, name: str) -> Tensor:
-    """In the layout that the command would give it."""
-    if isinstance(result, Dense) or not result.ndim:
-        return to_layout(result, "dense")
-    is_csr = first.layout != "coo" and csr_pays(result.shape, result.nnz) and name != "convert"
-    return to_layout(result, "csr" if is_csr else "coo")
+class Gradient(NamedTuple):
+    node: Node  # that computes it
+    result: Node  # of the expression that is differentiated
+    variable: Node  # a leaf of both
+    cotangent: Tensor
 
 
-def _our_engine(
-    device: Device, op: Op, more: Sequence[Tensor], compute: Callable[..., Tensor]
-) -> Engine:
-    def upload() -> tuple[Any, ...]:
-        moved = tuple(x.moved(device.upload) for x in (op, *more))
+def _result_layout(name: str, result: Node) -> str:
+    """The layout that the command would give it. For `convert`, CSR to COO is what is timed."""
+    if result.spec.is_dense or not result.spec.shape:
+        return "dense"
+    first = next((x.layout for x in tensors_of(result) if not x.is_dense), "csr")
+    if first == "coo" or name == "convert":
+        return "coo"
+    return "csr" if csr_pays(result.spec.shape, computed(result).nnz) else "coo"
+
+
+def _our_engine(device: Device, result: Node, layout: str) -> Engine:
+    """The leaves are uploaded, and the graph is built, before any run."""
+    runner = Runner(resources_on(device))
+
+    def upload() -> Node:
+        (moved,) = with_tensors([result], cache(lambda tensor: tensor.moved(device.upload)))
         device.synchronize()
         return moved
 
     def run() -> Tensor:
-        result = compute(*resident)
+        tensor = to_layout(runner.tensors([resident])[0], layout)
         device.synchronize()
-        return result
+        return tensor
 
-    def download(result: Tensor) -> Tensor:
-        return result.moved(result.device.download)
+    def download(tensor: Tensor) -> Tensor:
+        return tensor.moved(tensor.device.download)
 
     def probe() -> dict[str, float]:
-        result = run()
-        transfers = timed(upload)[0] + timed(lambda: download(result))[0]
+        tensor = run()
+        transfers = timed(upload)[0] + timed(lambda: download(tensor))[0]
         return {"transfer_seconds": transfers} | peers.pool_peak(device.xp, run)
 
     resident = upload()
     return Engine(OURS, run, download, device.name, probe=dict if device is cpu else probe)
+
+
+def _our_engines(result: Node, layout: str, field: Field) -> list[Engine]:
+    """The CPU always runs: its result is what the others are checked against."""
+    devices = [cpu, *(device for device in field.devices if device is not cpu)]
+    return [_our_engine(device, result, layout) for device in devices]
 
 
 def _prepared(peer: str, device: str, engines: Iterator[Engine]) -> Iterator[Engine]:
@@ -77,53 +98,65 @@ def _prepared(peer: str, device: str, engines: Iterator[Engine]) -> Iterator[Eng
         yield Engine(peer, partial(fail, error), from_scipy, device)
 
 
-def _peer_engines(name: str, op: Op, layout: str, field: Field) -> Iterator[Engine]:
-    sizes = [size for x in op.tensors() for size in x.shape]
-    sizes += [x.cells for x in op.operands if x.ndim > 2 and name == "mul"]  # SciPy flattens them
-    if not has_formula(name, op) or max(sizes, default=0) > MOST_PEER_POINTERS:
+def _single_op_operands(result: Node) -> list[Tensor]:
+    """Empty for an expression of several steps."""
+    is_single = all(isinstance(node, Leaf) for node in result.inputs)
+    return [tensor_of(leaf) for leaf in result.inputs] if is_single else []
+
+
+def _peer_engines(result: Node, layout: str, field: Field) -> Iterator[Engine]:
+    """SciPy takes any expression; the other libraries, one op on vectors and matrices."""
+    yield from _prepared("scipy", cpu.name, peers.scipy_engines(result, layout))
+    operands = _single_op_operands(result)
+    if not (field.all_peers and result.op and operands and all(0 < x.ndim <= 2 for x in operands)):
         return
-    if name not in MOVERS:  # peers neither widen integers nor count with bools
-        dtype = promote(op.operands)
-        op = op.replace(*(x if isinstance(x, Number) else astype(x, dtype) for x in op.operands))
-    yield from _prepared("scipy", cpu.name, peers.scipy_engines(name, op, layout))
-    if field.all_peers and all(0 < x.ndim <= 2 for x in op.tensors()):
+    if step := peer_op(result.op, operands):
         for device in field.devices:
             for peer, make in (peers.CPU_PEERS if device is cpu else peers.GPU_PEERS).items():
                 place = () if device is cpu else (device.name,)
-                yield from _prepared(peer, device.name, make(name, op, layout, *place))
+                yield from _prepared(peer, device.name, make(step, layout, *place))
 
 
-def _devices(field: Field) -> list[Device]:
-    """The CPU always runs: its result is what the others are checked against."""
-    return [cpu, *(device for device in field.devices if device is not cpu)]
+def _sizes(result: Node) -> tuple[int, float, int]:
+    """The entries of the operands, the flops of a lone product, and the bytes of the operands."""
+    tensors, flops = tensors_of(result), 0.0
+    if isinstance(result.op, Matmul) and (operands := _single_op_operands(result)):
+        flops = 2 * result.op.scalar_products(operands)
+    return sum(x.nnz for x in tensors), flops, sum(x.nbytes for x in tensors)
 
 
-def op_case(title: str, name: str, op: Op, field: Field, group: str = "") -> Case:
-    def compute(op: Op) -> Tensor:
-        first = next((x for x in op.tensors() if not isinstance(x, Dense)), op.operands[0])
-        return _finish(op.forward(), first, name)
-
-    ours = [_our_engine(device, op, (), compute) for device in _devices(field)]
-    others = list(_peer_engines(name, op, compute(op).layout, field))
-    flops = 2 * op.scalar_products() if isinstance(op, Matmul) else 0
-    sizes = sum(x.nnz for x in op.tensors()), flops, sum(x.nbytes for x in op.tensors())
-    return Case(title, name, group, [*ours, *others], *sizes)
+def expression_case(title: str, name: str, result: Node, field: Field, group: str = "") -> Case:
+    layout = _result_layout(name, result)
+    engines = [*_our_engines(result, layout, field), *_peer_engines(result, layout, field)]
+    return Case(title, name, group, engines, *_sizes(result))
 
 
-def gradient_case(title: str, name: str, op: Op, wrt: int, field: Field) -> Case:
-    """With a random cotangent on the result's pattern."""
-    rng, result = np.random.default_rng(0), op.forward()
-    g = result.with_values(np.asarray(rng.random(result.values.shape), result.dtype))
-    engines = [_our_engine(x, op, [g], lambda op, g: gradient(op, wrt, g)) for x in _devices(field)]
-    if name == "matmul" and wrt == 0 and not isinstance(op.operands[1], Dense):
-        a, b, weights = map(to_scipy, (*op.operands, g))
-        formula = partial(matmul_gradient, a, b, weights, a != 0)
-        engines.append(Engine("scipy", lambda: finished(formula(), "csr"), from_scipy))
+def _scipy_gradient(gradient: Gradient) -> Iterator[Engine]:
+    """Only for the left factor of a plain product of sparse matrices."""
+    _, result, variable, g = gradient
+    if not isinstance(result.op, Matmul) or any(result.op.settings.values()):
+        return
+    operands = _single_op_operands(result)
+    if not operands or result.inputs.count(variable) != 1 or result.inputs[0] is not variable:
+        return
+    tensors = *operands, g
+    if g.shape != result.spec.shape or any(x.is_dense or x.ndim != 2 for x in tensors):
+        return
+    if all(x.dtype.kind == "f" and max(x.shape) <= MOST_PEER_POINTERS for x in tensors):
+        a, b, weights = map(to_scipy, tensors)
+        formula = partial(matmul_gradient, b, weights, ones_on(a, np.dtype(bool)))
+        yield Engine("scipy", lambda: finished(formula(), "csr"), from_scipy)
+
+
+def gradient_case(title: str, name: str, gradient: Gradient, field: Field) -> Case:
+    node, result, variable, cotangent = gradient
 
     def fits_differences(claimed: Tensor) -> bool | None:
-        outcome = check_gradient(OpFunction(op), wrt, rng, g, claimed).outcome
+        assert isinstance(variable, Leaf)
+        function = ExpressionFunction(result, [variable], {}, resources_on(cpu))
+        outcome = check_gradient(function, 0, np.random.default_rng(0), cotangent, claimed).outcome
         return None if outcome == "skipped" else outcome == "pass"
 
-    tensors = *op.tensors(), g
-    sizes = sum(x.nnz for x in tensors), 0, sum(x.nbytes for x in tensors)
-    return Case(title, f"grad {name}", "", engines, *sizes, Oracle("differences", fits_differences))
+    engines = [*_our_engines(node, tensor_of(variable).layout, field), *_scipy_gradient(gradient)]
+    oracle = Oracle("differences", fits_differences)
+    return Case(title, f"grad {name}", "", engines, *_sizes(node), oracle)

@@ -14,8 +14,11 @@ import numpy as np
 import scipy.sparse
 
 from spcli.bench.measure import Engine
-from spcli.bench.scipy_peer import FORMULAS, finished, from_scipy, pattern_of, to_scipy
+from spcli.bench.scipy_peer import FORMULAS, PeerOp, finished, from_scipy, to_scipy
+from spcli.bench.scipy_program import scipy_program
+from spcli.engine.expression import Node
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Tensor
 
 MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "graphblas", "torch": "torch"}
@@ -32,27 +35,27 @@ def installed(engine: str) -> Any:
     return import_module(MODULES[engine]) if find_spec(MODULES[engine]) else None
 
 
-def _is_plain_product(name: str, op: Any) -> bool:
-    return name == "matmul" and not (op.top_k or op.transpose_a)
+def _is_plain_product(step: PeerOp) -> bool:
+    return step.name == "matmul" and not step.op.transpose_a
 
 
-def scipy_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
-    run = partial(FORMULAS[name], op, *map(to_scipy, op.operands), *pattern_of(op))
-    yield Engine("scipy", lambda: finished(run(), layout), from_scipy)
-    if name == "matmul" and layout != "dense" and op.mask is None:
-        yield Engine("scipy", run, from_scipy, is_finished=False)
+def scipy_engines(result: Node, layout: str) -> Iterator[Engine]:
+    if run := scipy_program(result):
+        yield Engine("scipy", lambda: finished(run(), layout), from_scipy)
+        if isinstance(result.op, Matmul) and layout != "dense" and not result.op.mask:
+            yield Engine("scipy", run, from_scipy, is_finished=False)
 
 
-def mkl_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
-    if (mkl := installed("mkl")) and _is_plain_product(name, op) and op.mask is None:
-        a, b = (to_scipy(x) for x in op.operands)
-        run = partial(mkl.dot_product_mkl, a, b.T if op.transpose_b else b)
+def mkl_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
+    if (mkl := installed("mkl")) and _is_plain_product(step) and step.mask is None:
+        a, b = (to_scipy(x) for x in step.operands)
+        run = partial(mkl.dot_product_mkl, a, b.T if step.op.transpose_b else b)
         yield Engine("mkl", partial(run, reorder_output=True), from_scipy)
         if layout != "dense":
             yield Engine("mkl", run, from_scipy, is_finished=False)
 
 
-def graphblas_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
+def graphblas_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
     if not (gb := installed("graphblas")):
         return
 
@@ -67,22 +70,22 @@ def graphblas_engines(name: str, op: Any, layout: str) -> Iterator[Engine]:
         rows, columns, values = result.to_coo()
         return from_scipy(scipy.sparse.coo_array((values, (rows, columns)), result.shape))
 
-    if name not in ("add", "mul", "transpose") and not _is_plain_product(name, op):
+    if step.name not in ("add", "mul", "transpose") and not _is_plain_product(step):
         return
-    a, b = (convert(to_scipy(x)) for x in (op.operands * 2)[:2])
-    mask = next((convert(x).S for x in pattern_of(op)), None)
+    a, b = (convert(to_scipy(x)) for x in (step.operands[0], step.operands[-1]))
+    mask = next((convert(x).S for x in step.masks()), None)
     formulas: dict[str, Callable[[], Any]] = {
         "add": lambda: a.ewise_add(b).new(),
         "mul": lambda: a.ewise_mult(b).new(),
         "transpose": lambda: a.T.new(),
-        "matmul": lambda: (a @ (b.T if op.transpose_b else b)).new(mask=mask),
+        "matmul": lambda: (a @ (b.T if step.op.transpose_b else b)).new(mask=mask),
     }
-    yield Engine("graphblas", lambda: formulas[name]().wait(), tensor)
-    if name == "matmul" and layout != "dense" and mask is None:
-        yield Engine("graphblas", formulas[name], tensor, is_finished=False)
+    yield Engine("graphblas", lambda: formulas[step.name]().wait(), tensor)
+    if step.name == "matmul" and layout != "dense" and mask is None:
+        yield Engine("graphblas", formulas[step.name], tensor, is_finished=False)
 
 
-def torch_engines(name: str, op: Any, layout: str, device: str = "cpu") -> Iterator[Engine]:
+def torch_engines(step: PeerOp, layout: str, device: str = "cpu") -> Iterator[Engine]:
     if not (torch := installed("torch")) or (device != "cpu" and not torch.cuda.is_available()):
         return
     place = device.replace("gpu", "cuda")
@@ -99,17 +102,17 @@ def torch_engines(name: str, op: Any, layout: str, device: str = "cpu") -> Itera
         parts = (x.numpy() for x in (result.values(), result.col_indices(), result.crow_indices()))
         return from_scipy(scipy.sparse.csr_array(tuple(parts), tuple(result.shape)))
 
-    if name != "add" and not _is_plain_product(name, op):
+    if step.name != "add" and not _is_plain_product(step):
         return
-    a, b = (convert(to_scipy(x)) for x in op.operands)
-    masks = list(map(convert, pattern_of(op)))
+    a, b = (convert(to_scipy(x)) for x in step.operands)
+    masks = list(map(convert, step.masks()))
 
     def run() -> Any:
-        right = b.t() if name == "matmul" and op.transpose_b else b
+        right = b.t() if step.name == "matmul" and step.op.transpose_b else b
         if masks:
             result = torch.sparse.sampled_addmm(masks[0], a, right, beta=0)
         else:
-            result = a + b if name == "add" else a @ right
+            result = a + b if step.name == "add" else a @ right
         if device != "cpu":
             torch.cuda.synchronize(place)
         return result
@@ -121,7 +124,7 @@ def torch_engines(name: str, op: Any, layout: str, device: str = "cpu") -> Itera
         return {"peak_bytes": torch.cuda.max_memory_allocated(place) - before}
 
     # On the CPU, its sparse @ sparse is MKL's without the sorting.
-    if device != "cpu" or name == "add" or layout == "dense" or masks:
+    if device != "cpu" or step.name == "add" or layout == "dense" or masks:
         yield Engine("torch", run, tensor, device, probe=dict if device == "cpu" else probe)
 
 
@@ -134,7 +137,7 @@ def pool_peak(xp: Any, run: Callable[[], Any]) -> dict[str, float]:
     return {"peak_bytes": pool.total_bytes() - before}
 
 
-def cusparse_engines(name: str, op: Any, layout: str, device: str) -> Iterator[Engine]:
+def cusparse_engines(step: PeerOp, layout: str, device: str) -> Iterator[Engine]:
     import cupy
     import cupyx.scipy.sparse
 
@@ -144,12 +147,12 @@ def cusparse_engines(name: str, op: Any, layout: str, device: str) -> Iterator[E
         return cupy.asarray(array) if isinstance(array, np.ndarray) else array
 
     def run() -> Any:
-        result = finished(FORMULAS[name](op, *operands), layout)
+        result = finished(FORMULAS[step.name](step.op, *operands), layout)
         cupy.cuda.runtime.deviceSynchronize()
         return result
 
-    if name in ("add", "sub", "mul", "transpose", "sum", "matmul") and not pattern_of(op):
-        operands = [convert(to_scipy(x)) for x in op.operands]
+    if step.name in ("add", "sub", "mul", "transpose", "sum", "matmul") and step.mask is None:
+        operands = [convert(to_scipy(x)) for x in step.operands]
         probe = partial(pool_peak, cupy, run)
         yield Engine("cusparse", run, lambda x: from_scipy(x.get()), device, probe=probe)
 

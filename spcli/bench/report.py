@@ -30,7 +30,7 @@ def summary(rows: list[Row]) -> list[Row]:
             ratios[ours["group"], ours["device"]].append(min(finished))
     return [
         {"group": group, "device": device, "cases": len(own), "worst": min(own)}
-        | {"geometric_mean": statistics.geometric_mean(own)}
+        | {"median": statistics.median(own), "geometric_mean": statistics.geometric_mean(own)}
         for (group, device), own in ratios.items()
     ]
 
@@ -92,17 +92,13 @@ def tables(report: dict[str, Any]) -> str:
                 "",
             )
     if groups := report["summary"]:
+        figures = "median", "geometric_mean", "worst"
         means = [
-            (
-                x["group"],
-                x["device"],
-                str(x["cases"]),
-                f"{x['geometric_mean']:.2f}x",
-                f"{x['worst']:.2f}x",
-            )
+            (x["group"], x["device"], str(x["cases"]), *(f"{x[key]:.2f}x" for key in figures))
             for x in groups
         ]
-        headings = ["against the fastest peer", "device", ">cases", ">geometric mean", ">worst"]
+        headings = ["against the fastest peer", "device", ">cases"]
+        headings += (f">{key.replace('_', ' ')}" for key in figures)
         parts += table(headings, means), ""
     parts.append("Ratios are the peer's time over ours; in brackets, with its output unsorted.")
     compiling = show_seconds(report["compile_seconds"])

@@ -1,14 +1,26 @@
 """Each op as a SciPy user writes it. CuPy's sparse arrays take the same code."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from spcli.kernels.canonical import canonical
+from spcli.kernels.dtypes import astype, promote
 from spcli.kernels.layout import to_sparse
-from spcli.kernels.tensor import Coo, Csr, Dense, Number, Tensor, index_dtype
+from spcli.kernels.ops import OPS, op_class
+from spcli.kernels.ops.base import Op
+from spcli.kernels.tensor import Coo, Csr, Dense, DType, Number, Tensor, index_dtype
+
+NAMES = {op_class(name): name for name in OPS}
+MOVERS = ("transpose", "reshape", "concat", "slice", "select", "convert")
+MOST_PEER_POINTERS = 1 << 28  # peers allocate by the shape
+# Functions of `map` that are not NumPy's of the same name.
+ENTRYWISE: dict[str, Callable[[Any, Any], Any]] = {
+    "neg": lambda op, x: -x,
+    "relu": lambda op, x: np.maximum(x, 0),
+}
 
 
 def to_scipy(tensor: Tensor) -> Any:
@@ -45,6 +57,26 @@ def _with_values(a: Any, values: Any) -> Any:
     return type(a)((values, a.indices, a.indptr), a.shape)
 
 
+def ones_on(a: Any, dtype: DType) -> Any:
+    """The stored positions of a sparse matrix."""
+    a = a.tocsr()
+    return _with_values(a, np.ones(a.nnz, dtype))
+
+
+def _multiply(op: Any, a: Any, b: Any) -> Any:
+    if hasattr(a, "multiply"):
+        return a.multiply(b)
+    return b.multiply(a) if hasattr(b, "multiply") else a * b
+
+
+def _map(op: Any, a: Any) -> Any:
+    function = ENTRYWISE.get(op.function) or (lambda op, x: getattr(np, op.function)(x))
+    if not scipy.sparse.issparse(a):
+        return function(op, a)
+    a = a.tocsr()
+    return _with_values(a, function(op, a.data))
+
+
 def _product(op: Any, a: Any, b: Any) -> Any:
     a, b = (x.T if swap else x for x, swap in ((a, op.transpose_a), (b, op.transpose_b)))
     return a @ b
@@ -59,6 +91,7 @@ def _sampled(op: Any, a: Any, b: Any, mask: Any) -> Any:
 
 
 def _softmax(op: Any, a: Any) -> Any:
+    a = a.tocsr()
     lengths = np.diff(a.indptr)
     starts, lengths = a.indptr[:-1][lengths > 0], lengths[lengths > 0]
     powers = np.exp(a.data - np.repeat(np.maximum.reduceat(a.data, starts), lengths))
@@ -68,6 +101,7 @@ def _softmax(op: Any, a: Any) -> Any:
 def _normalize(op: Any, a: Any) -> Any:
     import scipy.sparse.linalg
 
+    a = a.tocsr()
     norms = scipy.sparse.linalg.norm(a, {"l1": 1, "l2": 2, "max": np.inf}[op.norm], op.axis)
     factors = op.scale / np.where(norms == 0, 1, norms)
     own = np.repeat(factors, np.diff(a.indptr)) if op.axis % 2 else factors[a.indices]
@@ -88,16 +122,16 @@ def _concat(op: Any, *parts: Any) -> Any:
 FORMULAS: dict[str, Callable[..., Any]] = {
     "add": lambda op, a, b: a + b,
     "sub": lambda op, a, b: a - b,
-    "mul": lambda op, a, b: a.multiply(b) if hasattr(a, "multiply") else b.multiply(a),
+    "mul": _multiply,
     "div": lambda op, a, b: a / b,
     "matmul": lambda op, a, b, *mask: _sampled(op, a, b, *mask) if mask else _product(op, a, b),
     "addmm": lambda op, c, a, b: op.beta * c + op.alpha * (a @ b),
     "sum": lambda op, a: a.sum(op.axis[0] if op.axis and len(op.axis) < a.ndim else None),
-    "map": lambda op, a: _with_values(a, getattr(np, op.function)(a.data)),
+    "map": _map,
     "softmax": _softmax,
     "normalize": _normalize,
-    "transpose": lambda op, a: a.transpose(op.axes) if a.ndim > 2 else a.T,
-    "reshape": lambda op, a: a.reshape(op.shape()),
+    "transpose": lambda op, a: a.transpose(op.order) if a.ndim > 2 else a.T,
+    "reshape": lambda op, a: a.reshape(op.sizes),
     "concat": _concat,
     "slice": _slice,
     "select": lambda op, a: scipy.sparse.tril(a, op.tril, "csr"),
@@ -105,33 +139,68 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 }
 
 
-def has_formula(name: str, op: Any) -> bool:
+def _has_formula(name: str, op: Any, operands: Sequence[Tensor], mask: Tensor | None) -> bool:
     """Whether the formula above means the same as this op. It may still fail on the operands."""
     used = {key for key, spec in op.options().items() if op.settings[key] is not spec.default}
-    is_csr_matrix = isinstance(op.operands[0], Csr) and op.operands[0].ndim == 2
+    a, rank = operands[0], max(x.ndim for x in operands)
+    is_sparse_matrix = not a.is_dense and a.ndim == 2
     is_elementwise = name in ("add", "sub", "mul", "div")
-    return all(np.isfinite(x.values).all() for x in op.operands) and not any((
-        is_elementwise and ("mask" in used or op.axis != -1),
-        name == "div" and not (isinstance(op.operands[1], Dense) and op.operands[1].values.all()),
+    return all(np.isfinite(x.values).all() for x in operands) and not any((
+        mask is not None and (name != "matmul" or rank > 2 or mask.is_dense),
+        mask is not None and mask.shape != op.infer([*operands, mask]).shape,
+        is_elementwise and op.axis != -1,
+        name in ("add", "sub") and any(not x.is_dense for x in operands)
+        and a.shape != operands[1].shape,
+        name == "div" and not (operands[1].is_dense and operands[1].values.all()),
         name == "matmul" and bool(op.top_k),
-        name == "matmul" and op.mask is not None and max(x.ndim for x in op.operands) > 2,
-        name == "map" and not hasattr(np, op.function),
-        name in ("map", "softmax", "normalize") and not is_csr_matrix,
-        name == "sum" and (op.keepdims or 1 < len(op.axes()) < op.operands[0].ndim),
+        name == "map" and not (op.function in ENTRYWISE or hasattr(np, op.function)),
+        name == "map" and (op.function == "pow" or not (a.is_dense or is_sparse_matrix)),
+        name in ("softmax", "normalize", "concat", "select") and not is_sparse_matrix,
+        name == "sum" and (op.keepdims or 1 < len(op.summed(operands)) < a.ndim),
         name == "softmax" and op.axis not in (-1, 1),
         name == "select" and used != {"tril"},
-        name in ("concat", "select") and op.operands[0].ndim != 2,
-        name == "transpose" and op.order() == (0, 1),
+        name == "transpose" and op.permutation(operands) == (0, 1),
+        name == "convert" and (a.is_dense or bool(used)),
     ))  # fmt: skip
 
 
-def pattern_of(op: Any) -> list[Any]:
-    """The mask as a matrix of ones, if there is one."""
-    if getattr(op, "mask", None) is None:
-        return []
-    mask = to_sparse(op.mask)
-    return [to_scipy(mask.with_values(np.ones(mask.nnz, op.operands[0].dtype))).tocsr()]
+class PeerOp(NamedTuple):
+    """An op that has a formula, with operands of the type in which it computes."""
+
+    name: str
+    op: Any
+    operands: Sequence[Tensor]
+    mask: Tensor | None
+
+    def masks(self) -> list[Any]:
+        """The mask as a matrix of ones, if there is one."""
+        if self.mask is None:
+            return []
+        return [ones_on(to_scipy(to_sparse(self.mask)), self.operands[0].dtype)]
+
+    def argument(self, number: int) -> Any:
+        """For the formula. The mask comes after the operands."""
+        return to_scipy(self.operands[number]) if number < len(self.operands) else self.masks()[0]
 
 
-def matmul_gradient(a: Any, b: Any, g: Any, pattern: Any) -> Any:
-    return pattern.multiply(g @ b.conj().T)
+def peer_op(op: Op, inputs: Sequence[Tensor]) -> PeerOp | None:
+    """None if no formula means the same, or if its arrays would be too large."""
+    name, operands = NAMES.get(type(op)), op.without_options(inputs)
+    mask = inputs[-1] if len(inputs) > len(operands) else None
+    sizes = [size for x in inputs for size in x.shape]
+    sizes += [x.cells for x in operands if x.ndim > 2 and name == "mul"]  # SciPy flattens them
+    if not name or max(sizes, default=0) > MOST_PEER_POINTERS:
+        return None
+    if not _has_formula(name, op, operands, mask):
+        return None
+    if name not in MOVERS:  # peers neither widen integers nor count with bools
+        dtype = promote(operands)
+        operands = [x if isinstance(x, Number) else astype(x, dtype) for x in operands]
+    if name == "reshape":  # to SciPy, a size of 0 is not a copy of the operand's
+        op = op.replace(sizes=op.infer(inputs).shape)
+    return PeerOp(name, op, operands, mask)
+
+
+def matmul_gradient(b: Any, g: Any, pattern: Any) -> Any:
+    """Of A @ B for A, whose pattern is given."""
+    return pattern.multiply(g @ b.T)

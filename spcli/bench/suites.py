@@ -5,29 +5,19 @@ Inputs are functions, so that none is made for a case that `--only` leaves out.
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
+from spcli.bench.expressions import applied, computed
 from spcli.bench.inputs import MILLION, dense, matrix
 from spcli.bench.measure import Case
-from spcli.bench.op_cases import Field, gradient_case, op_case
-from spcli.kernels.ops import op_class
-from spcli.kernels.ops.base import Op
+from spcli.bench.op_cases import Field, Gradient, expression_case, gradient_case
+from spcli.engine.expression import Graph, Leaf, Node
+from spcli.engine.gradient import gradient
 from spcli.kernels.tensor import Number, Tensor
 
 PRODUCT, STREAMING, MASKED = "sparse @ sparse", "sparse @ dense, add, mul, transpose", "masked"
 COLUMNS = 64  # of a dense operand
-
-NamedOp = tuple[str, Op]
-
-
-def _op(name: str, *operands: Tensor, **settings: Any) -> NamedOp:
-    return name, op_class(name)(*operands, **settings)
-
-
-def _result(name: str, *operands: Tensor, **settings: Any) -> Tensor:
-    return _op(name, *operands, **settings)[1].forward()
 
 
 def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
@@ -36,20 +26,23 @@ def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
 
 
 def _cases(
-    ops: dict[str, Callable[[], NamedOp]], kind: str, field: Field, group: str = ""
+    ops: dict[str, Callable[[], Node]], kind: str, field: Field, group: str = ""
 ) -> Iterator[Case]:
     for formula, make in ops.items():
         if field.only in (title := f"{formula}, {kind}"):
-            yield op_case(title, *make(), field, group)
+            result = make()
+            yield expression_case(title, result.origin.text, result, field, group)
 
 
 def products(kind: str, entries: int, field: Field) -> Iterator[Case]:
     a, b = _pair(kind, entries)
 
-    def product() -> NamedOp:
+    def product() -> Node:
         if kind == "tall":
-            return _op("matmul", _result("transpose", b()), a())
-        return _op("matmul", a(), _result("transpose", b()) if kind == "wide" else b())
+            return applied("matmul", computed(applied("transpose", b())), a())
+        return applied(
+            "matmul", a(), computed(applied("transpose", b())) if kind == "wide" else b()
+        )
 
     return _cases({"A @ B": product}, kind, field, PRODUCT)
 
@@ -57,29 +50,30 @@ def products(kind: str, entries: int, field: Field) -> Iterator[Case]:
 def streaming(kind: str, entries: int, field: Field) -> Iterator[Case]:
     a, b = _pair(kind, entries)
     ops = {
-        "A + B": lambda: _op("add", a(), b()),
-        "A * B": lambda: _op("mul", a(), b()),
-        "A.T": lambda: _op("transpose", a()),
+        "A + B": lambda: applied("add", a(), b()),
+        "A * B": lambda: applied("mul", a(), b()),
+        "A.T": lambda: applied("transpose", a()),
     }
     if kind not in ("hypersparse", "3-D"):
         columns = 8 if kind == "power-law" else COLUMNS  # it has more rows than entries
-        ops[f"A @ dense {columns}"] = lambda: _op(
+        ops[f"A @ dense {columns}"] = lambda: applied(
             "matmul", a(), dense(a().shape[1], columns, like=a())
         )
-        ops["A @ vector"] = lambda: _op("matmul", a(), dense(a().shape[1], like=a()))
+        ops["A @ vector"] = lambda: applied("matmul", a(), dense(a().shape[1], like=a()))
     return _cases(ops, kind, field, STREAMING)
 
 
 def masked(entries: int, field: Field) -> Iterator[Case]:
-    def triangles(kind: str) -> NamedOp:
+    def triangles(kind: str) -> Node:
         a = matrix(kind, entries)
-        lower = _result("select", _result("add", a, _result("transpose", a)), tril=-1)
-        return _op("matmul", lower, lower, mask=lower)
+        both_ways = computed(applied("add", a, computed(applied("transpose", a))))
+        lower = computed(applied("select", both_ways, tril=-1))
+        return applied("matmul", lower, lower, lower, mask=True)
 
-    def scores(kind: str) -> NamedOp:
+    def scores(kind: str) -> Node:
         mask = matrix(kind, entries // 2)
         q, k = (dense(size, COLUMNS, like=mask) for size in mask.shape)
-        return _op("matmul", q, k, transpose_b=True, mask=mask)
+        return applied("matmul", q, k, mask, transpose_b=True, mask=True)
 
     for kind in ("mesh27", "power-law"):
         yield from _cases({"L @ L on L": partial(triangles, kind)}, kind, field, MASKED)
@@ -90,47 +84,56 @@ def masked(entries: int, field: Field) -> Iterator[Case]:
 def others(entries: int, field: Field) -> Iterator[Case]:
     a, b = _pair("uniform", entries)
 
-    def reshaped() -> NamedOp:
+    def reshaped() -> Node:
         side = a().shape[0]
-        return _op("reshape", a(), sizes=(1, -1) if side % 2 else (side // 2, -1))
+        return applied("reshape", a(), sizes=(1, -1) if side % 2 else (side // 2, -1))
 
-    def every_third_column() -> NamedOp:
-        return _op("slice", a(), indexers=(slice(None), np.arange(0, a().shape[1], 3)))
+    def every_third_column() -> Node:
+        return applied("slice", a(), indexers=(slice(None), np.arange(0, a().shape[1], 3)))
 
     ops = {
-        "A - B": lambda: _op("sub", a(), b()),
-        "A / 3": lambda: _op("div", a(), Number(3)),
-        "2 A + A @ B": lambda: _op("addmm", a(), a(), b(), beta=2),
-        "row sums": lambda: _op("sum", a(), axis=(1,)),
-        "column sums": lambda: _op("sum", a(), axis=(0,)),
-        "log1p": lambda: _op("map", a(), function="log1p"),
-        "softmax": lambda: _op("softmax", a()),
-        "normalize": lambda: _op("normalize", a()),
+        "A - B": lambda: applied("sub", a(), b()),
+        "A / 3": lambda: applied("div", a(), Number(3)),
+        "2 A + A @ B": lambda: applied("addmm", a(), a(), b(), beta=2),
+        "row sums": lambda: applied("sum", a(), axis=(1,)),
+        "column sums": lambda: applied("sum", a(), axis=(0,)),
+        "log1p": lambda: applied("map", a(), function="log1p"),
+        "softmax": lambda: applied("softmax", a()),
+        "normalize": lambda: applied("normalize", a()),
         "reshape": reshaped,
-        "concat columns": lambda: _op("concat", a(), b(), axis=1),
+        "concat columns": lambda: applied("concat", a(), b(), axis=1),
         "slice columns": every_third_column,
-        "lower triangle": lambda: _op("select", a(), tril=-1),
-        "CSR to COO": lambda: _op("convert", a()),
+        "lower triangle": lambda: applied("select", a(), tril=-1),
+        "CSR to COO": lambda: applied("convert", a()),
     }
     return _cases(ops, "uniform", field)
+
+
+def _gradient(result: Node, wrt: int) -> Gradient:
+    """With a random cotangent on the result's pattern."""
+    tensor, variable = computed(result), result.inputs[wrt]
+    weights = np.random.default_rng(0).random(tensor.values.shape)
+    g = tensor.with_values(np.asarray(weights, tensor.dtype))
+    return Gradient(gradient(Graph(), result, variable, Leaf(g)), result, variable, g)
 
 
 def gradients(kind: str, entries: int, field: Field) -> Iterator[Case]:
     """Each beside its forward op."""
     a, b = _pair(kind, entries)
-    ops: dict[str, Callable[[], NamedOp]] = {
-        "A @ B": lambda: _op("matmul", a(), b()),
-        "A @ dense": lambda: _op("matmul", a(), dense(a().shape[1], COLUMNS)),
-        "A + B": lambda: _op("add", a(), b()),
-        "A * B": lambda: _op("mul", a(), b()),
-        "A.T": lambda: _op("transpose", a()),
-        "softmax": lambda: _op("softmax", a()),
+    ops: dict[str, Callable[[], Node]] = {
+        "A @ B": lambda: applied("matmul", a(), b()),
+        "A @ dense": lambda: applied("matmul", a(), dense(a().shape[1], COLUMNS)),
+        "A + B": lambda: applied("add", a(), b()),
+        "A * B": lambda: applied("mul", a(), b()),
+        "A.T": lambda: applied("transpose", a()),
+        "softmax": lambda: applied("softmax", a()),
     }
     for formula, make in ops.items():
         yield from _cases({formula: make}, f"{kind}, forward", field)
         for wrt in range(2 if "@" in formula else 1):
             if field.only in (title := f"{formula}, {kind}, gradient {wrt}"):
-                yield gradient_case(title, *make(), wrt, field)
+                result = make()
+                yield gradient_case(title, result.origin.text, _gradient(result, wrt), field)
 
 
 def quick(field: Field) -> Iterator[Case]:
@@ -150,7 +153,7 @@ def self_check(field: Field) -> Iterator[Case]:
     for dtype in map(np.dtype, ("int64", "float32", "complex64", "complex128")):
         a = graph.with_values(np.ceil(9 * graph.values).astype(dtype))
         for title, b in {"A": a, "dense": dense(a.shape[1], 5, like=a)}.items():
-            yield op_case(f"A @ {title}, {dtype}", *_op("matmul", a, b), field)
+            yield expression_case(f"A @ {title}, {dtype}", "matmul", applied("matmul", a, b), field)
 
 
 def large(field: Field) -> Iterator[Case]:

@@ -8,21 +8,30 @@ from typing import Any
 
 import click
 
+from spcli.commands import grad
 from spcli.commands.output.progress import progress
 from spcli.commands.output.text import answer, as_json, printable
+from spcli.commands.session import Session
 from spcli.commands.words.arguments import JSON, QUIET, THREADS, flag, option
 from spcli.commands.words.calls import Call, ForAnyCall
+from spcli.engine.expression import Input
 from spcli.formats.atomic import scratch_folder
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal
+from spcli.kernels.tensor import Number, Tensor
 
-HELP = """Time ops beside SciPy and other libraries.
+HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
 millions of entries), formats (readers and writers), commands or recipes (whole processes beside
-scripts). With OP ARGS... it times that op on your files. Each row says what its result was checked
-against, if anything, and the status is 1 if one differs.
+scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and grad OP ARGS... work
+too. Each row says what its result was checked against, if anything, and the status is 1 if one
+differs.
+"""
+GRAD_HELP = """Time the gradient of an op or a program, for one operand.
+
+The time includes the forward steps that the gradient needs. It is checked by central differences.
 """
 PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
@@ -97,12 +106,39 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
     return 1 if measure.mismatches(rows) else 0
 
 
-def _run_op(call: Call, options: dict[str, Any]) -> int:
-    from spcli.bench.op_cases import op_case
+def _loaded(session: Session, words: list[str]) -> Callable[[Input | Tensor], Tensor]:
+    """Reads the operands, and gives the tensor for the source of any leaf."""
+    sources = [session.operands[word].source for word in words]
+    tensors = dict(zip(sources, session.tensors(words), strict=True))
+    return lambda source: tensors[source] if isinstance(source, Input) else source
 
-    op, _ = call.read()
+
+def _run_call(call: Call, options: dict[str, Any]) -> int:
+    from spcli.bench.expressions import with_tensors
+    from spcli.bench.op_cases import expression_case
+
+    session = Session({}, call.words)
+    built = call.build(session)
+    (result,) = with_tensors([built.result], _loaded(session, call.words))
     title = " ".join([call.name, *call.words])
-    return _run(lambda field: [op_case(title, call.name, op, field)], options)
+    return _run(lambda field: [expression_case(title, call.name, result, field)], options)
+
+
+def _run_gradient(call: Call, options: dict[str, Any]) -> int:
+    from spcli.bench.expressions import with_tensors
+    from spcli.bench.op_cases import Gradient, gradient_case
+
+    variable, cotangent = call.variable(options["wrt"]), options["cotangent"]
+    words = [*call.words, cotangent] if cotangent else call.words
+    session = Session({}, words)
+    built = call.build(session)
+    derivative = grad.differentiated(built, session, variable, cotangent).result
+    loaded = _loaded(session, words)
+    node, result, leaf = with_tensors([derivative, built.result, built.leaves[variable]], loaded)
+    g = loaded(session.operands[cotangent].source) if cotangent else Number(1.0)
+    gradient = Gradient(node, result, leaf, g)
+    title = " ".join(["grad", call.name, *call.words, "--wrt", variable])
+    return _run(lambda field: [gradient_case(title, call.name, gradient, field)], options)
 
 
 def _run_suite(**options: Any) -> int | None:
@@ -111,22 +147,29 @@ def _run_suite(**options: Any) -> int | None:
     return _run(lambda field: _suite(options["suite"], field), options)
 
 
+OPTIONS = [
+    option("--only", default="", metavar="TEXT", help="Time only cases whose name has this text."),
+    option("--device", multiple=True, metavar="D", help="May be repeated.  [default: all]"),
+    flag("--peers", help="Add MKL, GraphBLAS, PyTorch and cuSPARSE, where installed."),
+    option("--repeat", type=click.IntRange(1), default=5, metavar="N", help="[default: 5]"),
+    *(JSON, THREADS, QUIET),
+]
+SUITE = option("--suite", type=click.Choice(SUITES), default="quick", help="[default: quick]")
+
 command = ForAnyCall(
     "bench",
-    _run_op,
-    [
-        option("--suite", type=click.Choice(SUITES), default="quick", help="[default: quick]"),
-        option(
-            "--only", default="", metavar="TEXT", help="Time only cases whose name has this text."
-        ),
-        option("--device", multiple=True, metavar="D", help="May be repeated.  [default: all]"),
-        flag("--peers", help="Add MKL, GraphBLAS, PyTorch and cuSPARSE, where installed."),
-        option("--repeat", type=click.IntRange(1), default=5, metavar="N", help="[default: 5]"),
-        *(JSON, THREADS, QUIET),
-    ],
+    _run_call,
+    [SUITE, *OPTIONS],
     help=HELP,
     example="spcli bench matmul a.mtx b.mtx --peers",
     words="[OP ARGS...]",
     callback=_run_suite,
     invoke_without_command=True,
+)
+command.commands["grad"] = ForAnyCall(
+    "bench grad",
+    _run_gradient,
+    [*grad.OPTIONS, *OPTIONS],
+    help=GRAD_HELP,
+    example="spcli bench grad eval 'relu(A @ X @ W)' A=a.npz X=x.npy W=w.npy --wrt W",
 )
