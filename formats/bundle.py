@@ -4,21 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from spcli.formats.reading import blamed, open_source, split_at_colon
+from spcli.formats.blame import blamed
+from spcli.formats.reading import open_source, split_at_colon
+from spcli.formats.registry import TENSOR_SUFFIXES
 from spcli.formats.source import Source, suffix_of
 from spcli.formats.stored import Contents, Stored, sole
 from spcli.kernels.errors import Refusal
 
 DEEPEST_NESTING = 4
-# Files are listed by their names, since looking into each would decompress them all.
-TENSOR_SUFFIXES = {
-    *("mtx", "mm", "ttx", "tns", "npy", "npz", "mat"),
-    *("h5", "hdf5", "hdf", "h5ad", "h5seurat", "loom"),
-    *("zip", "tar", "tgz"),
-}
 
 
 def is_named_as_tensor(path: str) -> bool:
+    """Files are listed by their names, since looking into each would decompress them all."""
     return suffix_of(path) in TENSOR_SUFFIXES
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from spcli.formats.reading import lone_number
+from spcli.formats.recognition import lone_number
 from spcli.formats.source import Source, suffix_of
 from spcli.formats.stored import Contents, Lazy, Stored
 from spcli.formats.text.entries import Fields, read_batches

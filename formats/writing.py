@@ -7,45 +7,26 @@ import re
 import stat
 import sys
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any, BinaryIO
 
 from spcli.formats import atomic, compression, gaps
-from spcli.formats.reading import binary_format, blamed, is_hdf5, listing, open_source, split_member
+from spcli.formats.blame import blamed
+from spcli.formats.reading import listing, open_source, split_member
+from spcli.formats.recognition import binary_format, is_hdf5
+from spcli.formats.registry import FORMATS, WRITTEN, WRITTEN_AS, Format
 from spcli.formats.source import Source, widen_pipe
 from spcli.formats.spool import open_spool, replay
 from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream
 
-SUFFIXES = {
-    "mtx": "mtx",
-    "mm": "mtx",
-    "ttx": "mtx",
-    "tns": "tns",
-    "npy": "npy",
-    "npz": "npz",
-    "h5": "h5",
-    "hdf5": "h5",
-    "hdf": "h5",
-    "h5ad": "h5ad",
-}
-# The layouts that each format can hold. A result in another is converted to the first.
-LAYOUTS = {
-    "mtx": ("coo", "csr", "csc", "dense"),
-    "npz": ("coo", "csr", "csc", "dense"),
-    "h5": ("coo", "csr", "csc", "dense"),
-    "h5ad": ("csr", "csc", "dense"),
-    "npy": ("dense",),
-    "tns": ("coo", "csr", "csc"),
-}
-TEXT_FORMATS, HDF5_FORMATS, CONTAINERS = ("mtx", "tns"), ("h5", "h5ad"), ("npz", "h5", "mat", "tar")
+ANNDATA = FORMATS["h5ad"]  # a member that is added to such a file follows its rules
 
 
-def _suffixes(path: str) -> tuple[str | None, str | None]:
+def _suffixes(path: str) -> tuple[Format | None, str | None]:
     """The format and the compression that a path's name gives."""
     _, *suffixes = os.path.basename(path).lower().split(".")
     codec = suffixes.pop() if suffixes and suffixes[-1] in compression.CODECS else None
-    return SUFFIXES.get(suffixes[-1]) if suffixes else None, codec
+    return WRITTEN_AS.get(suffixes[-1]) if suffixes else None, codec
 
 
 def _split_member(word: str) -> tuple[str, str]:
@@ -123,27 +104,40 @@ class Destination(OutputPath):
         super().__init__(path)
         self.compress = compress
         named, self.codec = _suffixes(path)
-        self.format = named or to  # None for standard output, until the operands tell
+        # None for standard output, until the operands tell
+        self.format = named or (FORMATS[to] if to else None)
         with blamed(self.name, "write"):
-            if named and to and to != ("h5" if named in HDF5_FORMATS else named):
+            if named and to and to != (named.variant_of or named.name):
                 raise Refusal(f"its suffix contradicts --to {to}")
             if self.is_file and not self.format:
-                raise Refusal("its suffix names no format: use .mtx, .npz, .h5, .npy, .tns or --to")
-            if self.member and (self.format not in HDF5_FORMATS or self.codec or not self.is_file):
+                known = ", ".join(f".{FORMATS[name].suffixes[0]}" for name in WRITTEN)
+                raise Refusal(f"its suffix names no format: use {known} or --to")
+            if self.member and (not self._is_hdf5 or self.codec or not self.is_file):
                 raise Refusal("only a plain HDF5 file can be given a member")
             if self.is_file and self.mode and os.path.getsize(path):
                 self._check_existing(force)
-            if self.member and self.format == "h5ad":
-                import_module("spcli.formats.hdf5.anndata").tables_for(self.member)
+            if self.member and self.format is ANNDATA:
+                from spcli.formats.hdf5.anndata import tables_for
+
+                tables_for(self.member)
         if self.format:
             self.settle(self.format)
+
+    @property
+    def _is_hdf5(self) -> bool:
+        return self.format is not None and self.format.is_hdf5
+
+    @property
+    def settled_format(self) -> Format:
+        assert self.format is not None
+        return self.format
 
     def _check_existing(self, force: bool) -> None:
         if self.member:
             from spcli.formats.hdf5.members import check_existing
 
             if check_existing(self.path, self.member, force):
-                self.format = "h5ad"
+                self.format = ANNDATA
             return
         if force or not os.access(self.path, os.R_OK):
             return
@@ -151,7 +145,7 @@ class Destination(OutputPath):
             try:
                 source = Source.of_file(file, self.path)
                 kind = binary_format(source.head)
-                is_container = kind in CONTAINERS if kind else is_hdf5(source)
+                is_container = kind.is_container if kind else is_hdf5(source)
             except Exception:  # not even its compression is sound
                 return
             if not is_container:
@@ -165,19 +159,21 @@ class Destination(OutputPath):
                     f"cannot tell what it holds ({error}); --force replaces it"
                 ) from error
         if others:
-            member = "name a member as PATH:MEMBER, or " if self.format in HDF5_FORMATS else ""
+            member = "name a member as PATH:MEMBER, or " if self._is_hdf5 else ""
             raise Refusal(f"replacing it would lose {listing(others)}; {member}use --force")
 
-    def settle(self, default: str) -> None:
+    def settle(self, default: Format) -> None:
         """Fix the format, where neither a suffix nor --to has."""
         self.format = self.format or default
-        if self.compress and self.format not in ("npz", *HDF5_FORMATS):
-            raise Refusal(f"--compress is for npz and h5; for {self.format}, end the path in .gz")
+        if self.compress and not self.format.can_deflate:
+            able = " and ".join(name for name in WRITTEN if FORMATS[name].can_deflate)
+            raise Refusal(f"--compress is for {able}; for {self.format.name}, end the path in .gz")
 
     def layout_for(self, natural: str, asked: str | None, rank: int = 2) -> str:
-        layouts = ("dense",) if self.format == "h5ad" and rank != 2 else LAYOUTS[str(self.format)]
+        format = self.settled_format
+        layouts = format.layouts if format.sparse_rank in (None, rank) else ("dense",)
         if asked and asked not in layouts:
-            raise Refusal(f"{self.name}: {self.format} cannot hold the layout {asked}")
+            raise Refusal(f"{self.name}: {format.name} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])
 
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
@@ -187,7 +183,7 @@ class Destination(OutputPath):
             from spcli.formats.hdf5.repack import copy_file
 
             copy_file(self.target, file)
-        write(stream, file, self.format == "h5ad", self.member, self.compress)
+        write(stream, file, self.format is ANNDATA, self.member, self.compress)
 
     def _turn(self) -> contextlib.AbstractContextManager[None]:
         """Two commands that add members to one file take turns, so that both members stay."""
@@ -198,15 +194,15 @@ class Destination(OutputPath):
         return turn_at(self.target)
 
     def _chunks(self, stream: Stream) -> Iterable[Any]:
-        if self.format in HDF5_FORMATS:  # HDF5 needs to seek
+        if self._is_hdf5:  # HDF5 needs to seek
             self._write_hdf5(stream, spool := open_spool())
             return replay(spool)
-        chunks = import_module(f"spcli.formats.{self.format}").chunks
+        chunks = self.settled_format.module.chunks
         return chunks(stream, True) if self.compress else chunks(stream)  # type: ignore[no-any-return]
 
     def write(self, stream: Stream) -> None:
         with blamed(self.name, "write"):
-            if self.format in HDF5_FORMATS and self.is_file and not self.codec:
+            if self._is_hdf5 and self.is_file and not self.codec:
                 with self._turn(), self.open() as file:
                     self._write_hdf5(stream, file)
                 return

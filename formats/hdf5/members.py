@@ -9,7 +9,7 @@ from spcli.formats.hdf5.container import convention_of, is_component, is_tensor
 from spcli.formats.hdf5.datasets import ALIGNMENT
 from spcli.formats.hdf5.heaps import open_checked
 from spcli.formats.hdf5.nodes import find, has, text_attribute
-from spcli.formats.reading import is_hdf5
+from spcli.formats.recognition import is_hdf5
 from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
 from spcli.kernels.stream import Stream

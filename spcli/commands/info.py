@@ -11,7 +11,9 @@ from spcli.commands.session import Session
 from spcli.commands.words.arguments import JSON, MAX_MEMORY, PATH, QUIET, THREADS, Command
 from spcli.commands.words.operands import Operand, display_name
 from spcli.engine.expression import Input
-from spcli.formats.reading import READERS, Opened, blamed, open_path, split_member
+from spcli.formats.blame import blamed
+from spcli.formats.reading import Opened, open_path, split_member
+from spcli.formats.registry import FORMATS
 from spcli.formats.stored import Stored
 from spcli.formats.text.numbers import show_number
 from spcli.kernels import statistics
@@ -54,7 +56,7 @@ def _summary(session: Session, opened: Opened, name: str) -> str:
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Those with no text are left out."""
     details = ", ".join(filter(None, (facts.get("kind"), facts["compression"])))
-    yield "format", READERS[facts["format"]][1] + (f" ({details})" if details else "")
+    yield "format", FORMATS[facts["format"]].title + (f" ({details})" if details else "")
     if "shape" in facts:
         yield "member", facts["member"]
         yield "shape", show_shape(facts["shape"])

@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 from spcli.commands.output.progress import progress
-from spcli.formats.reading import blamed
+from spcli.formats.blame import blamed
 from spcli.kernels.errors import show_shape
 
 

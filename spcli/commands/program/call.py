@@ -13,7 +13,7 @@ from spcli.commands.session import Session
 from spcli.commands.words.arguments import PATH, RESULT_OPTIONS, Command, Parsed, option
 from spcli.commands.words.calls import Built, Call, Handler, example_after
 from spcli.engine.expression import Node
-from spcli.formats.reading import blamed
+from spcli.formats.blame import blamed
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Tensor
