@@ -10,6 +10,7 @@ from isal import isal_zlib
 from spcli.formats import bundle
 from spcli.formats.bundle import is_litter, is_named_as_tensor
 from spcli.formats.npy import Content, NpyArray
+from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source, suffix_of
 from spcli.formats.stored import Contents
 from spcli.kernels.cpu.device import cpu
@@ -33,14 +34,14 @@ BEST_DEFLATE_RATIO = 1032
 class _Plain(Content):
     """A stored member, which is mapped, not copied."""
 
-    def __init__(self, source: Source, entry: zipfile.ZipInfo) -> None:
-        if not 0 <= entry.header_offset < len(source.buffer):
+    def __init__(self, file: Seekable, entry: zipfile.ZipInfo) -> None:
+        if not 0 <= entry.header_offset < file.size:
             raise Refusal(f"{entry.filename} is damaged: it starts outside the file")
-        lengths = LOCAL_HEADER.unpack(source.read_at(entry.header_offset, LOCAL_HEADER.size).data)
+        lengths = LOCAL_HEADER.unpack(file.read_at(entry.header_offset, LOCAL_HEADER.size).data)
         start = entry.header_offset + LOCAL_HEADER.size + sum(lengths)
-        if start + entry.file_size > len(source.buffer):
+        if start + entry.file_size > file.size:
             raise Refusal(f"{entry.filename} is cut off")
-        super().__init__(source, start, entry.file_size)
+        super().__init__(file, start, entry.file_size)
         self.entry = entry
 
     def check(self, checksum: int) -> None:
@@ -65,12 +66,14 @@ class _Packed(Content):
 
     def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self.archive, self.entry, self.size = archive, entry, entry.file_size
-        self.file = archive.open(entry)
+        self.inflater = archive.open(entry)
 
     def read_at(self, offset: int, count: int) -> Any:
-        self.file.seek(offset)
+        while offset - self.inflater.tell() > CHUNK and self.inflater.read(CHUNK):
+            pass  # zipfile would skip in far larger steps
+        self.inflater.seek(offset)
         inflated, at = cpu.empty(min(count, self.size - offset), np.uint8), 0
-        while chunk := self.file.read(min(INFLATED_AT_ONCE, inflated.size - at)):
+        while chunk := self.inflater.read(min(INFLATED_AT_ONCE, inflated.size - at)):
             inflated[at : (at := at + len(chunk))] = np.frombuffer(chunk, np.uint8)
         if at != inflated.size:
             raise Refusal(f"{self.entry.filename} is cut off")
@@ -85,7 +88,7 @@ class _Packed(Content):
 
 def _open(source: Source) -> zipfile.ZipFile:
     try:
-        return zipfile.ZipFile(source.file)
+        return zipfile.ZipFile(source.seekable.file)
     except zipfile.BadZipFile as error:
         raise Refusal("its zip directory is missing or damaged: is it cut off?") from error
 
@@ -118,7 +121,7 @@ class Archive:
     """The arrays of an .npz, by name."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.buffer, self.zip = source, source.buffer, _open(source)
+        self.file, self.zip = source.seekable, _open(source)
         self.entries = {
             path.removesuffix(".npy"): entry
             for path, entry in _files(self.zip).items()
@@ -132,9 +135,9 @@ class Archive:
         if (entry := self.entries.get(name)) is None:
             raise Refusal(f"it lacks the array '{name}'")
         if entry.compress_type == zipfile.ZIP_DEFLATED and (
-            entry.file_size > BEST_DEFLATE_RATIO * (min(entry.compress_size, len(self.buffer)) + 1)
+            entry.file_size > BEST_DEFLATE_RATIO * (min(entry.compress_size, self.file.size) + 1)
         ):
             raise Refusal(f"the array '{name}' declares more bytes than the file can hold")
         if entry.compress_type == zipfile.ZIP_STORED:
-            return NpyArray(_Plain(self.source, entry))
+            return NpyArray(_Plain(self.file, entry))
         return NpyArray(_Packed(self.zip, entry))

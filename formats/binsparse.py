@@ -8,25 +8,33 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from spcli.formats.file_arrays import (
+    FileArray,
+    Reshaped,
+)
 from spcli.formats.sparse_arrays import Compressed, Coordinates
 from spcli.formats.stored import (
-    FileArray,
-    Lazy,
+    DenseArray,
     Stored,
+    Whole,
+    check_dense_shape,
     check_fill,
     checked_sizes,
     checked_values,
     in_order,
+    sorting_bytes,
+    value_type,
 )
-from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
+from spcli.formats.symmetry import SYMMETRIES, Mirrored
 from spcli.kernels.canonical import check_indices, check_pointers, checked_coo
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.primitives.coordinates import coordinates, unravel
+from spcli.kernels.primitives.coordinates import unravel
 from spcli.kernels.primitives.rows import expand_rows
-from spcli.kernels.tensor import MAX_RANK, Axes, Dense, Shape, Tensor
+from spcli.kernels.spec import WORD, Spec
+from spcli.kernels.tensor import MAX_RANK, Axes, Shape, Tensor
 
 KIND = "Binsparse"
 VERSION = "0.1.0"
@@ -76,7 +84,7 @@ class Values(FileArray):
 
     def decoded(self, raw: Array, count: int) -> Array:
         real = np.finfo(self.dtype).dtype if self.width == 2 else self.number
-        values = raw.ravel().astype(real, copy=False).view(self.dtype)
+        values = raw.ravel("K").astype(real, copy=False).view(self.dtype)
         if self.is_iso:
             cpu.require(count * self.dtype.itemsize, "its values")
             return np.repeat(values, count)
@@ -85,14 +93,21 @@ class Values(FileArray):
     def read(self) -> Array:
         return self.decoded(self.dataset.read(), self.shape[0])
 
+    def check(self) -> None:
+        self.dataset.check()
+
     def verify(self) -> None:
         self.dataset.verify()
 
     def part(self, first: int, last: int) -> Array:
-        span = first * self.width, last * self.width
-        return self.decoded(
-            self.dataset.read() if self.is_iso else self.dataset.part(*span), last - first
-        )
+        if self.is_iso:
+            return self.decoded(self.dataset.read(), last - first)
+        return self.decoded(self.dataset.part(first * self.width, last * self.width), last - first)
+
+    @property
+    def reading_bytes(self) -> int:
+        is_copied = self.is_iso or self.dataset.dtype != self.dtype
+        return self.dataset.reading_bytes + (self.nbytes if is_copied else 0)
 
 
 def _field(parent: object, kind: type[Field], *names: str) -> Field:
@@ -152,16 +167,49 @@ def _coordinates(
     return coords
 
 
-def _both_triangles(triangle: Tensor, structure: str) -> Tensor:
-    symmetry = structure.rpartition("_")[0].replace("_", "-")
-    is_square = triangle.ndim == 2 and triangle.shape[0] == triangle.shape[1]
-    if symmetry not in SYMMETRIES or not is_square or isinstance(triangle, Dense):
+def _both_triangles(triangle: Stored, structure: str) -> Stored:
+    symmetry, spec = structure.rpartition("_")[0].replace("_", "-"), triangle.spec()
+    is_square = spec and spec.ndim == 2 and spec.shape[0] == spec.shape[1]
+    if symmetry not in SYMMETRIES or not spec or not is_square or spec.is_dense:
         raise Refusal(f"the structure '{structure}' is not known for such a tensor")
-    coords = coordinates(triangle)
-    wrong, cause = TriangleCheck(symmetry)(np.array(coords), triangle.values)
-    if wrong.any():
-        raise Refusal(cause)
-    return checked_coo(triangle.shape, *mirror(coords, triangle.values, symmetry))
+    return Mirrored(triangle, spec, symmetry)
+
+
+def _dense(shape: Shape, order: Axes, values: Values) -> Stored:
+    if values.cells != math.prod(shape):
+        raise Refusal(f"lengths disagree: {values.cells:,} values for {math.prod(shape):,} cells")
+    check_dense_shape(shape, values.dtype)
+    axes = tuple(range(len(shape)))
+    if order in (axes, axes[::-1]):
+        return DenseArray(Reshaped(values, shape, column_major=order != axes), KIND)
+    flat = DenseArray(values)
+    spec, peak = Spec.dense(shape, flat.spec().dtype), flat.loading_bytes()
+    return Whole("dense", lambda: in_order(flat.load(), shape, order), spec, peak, KIND)
+
+
+def _nested(
+    shape: Shape, order: Axes, levels: list[Level], values: Values,
+    dataset: Callable[[str], FileArray],
+) -> Stored:  # fmt: skip
+    """Any stack of levels."""
+    count, dtype = values.cells, value_type(values.dtype)
+
+    def load() -> Tensor:
+        coords = _coordinates(levels, tuple(shape[axis] for axis in order), count, dataset)
+        by_axis = [coords[order.index(axis)] for axis in range(len(shape))]
+        return checked_coo(shape, by_axis, checked_values(values.read()))
+
+    # Each index array is read, and its nodes are given their parents. Pointers are widened.
+    peak, depth = values.reading_bytes + WORD * count * (len(shape) + 2), 0
+    for kind, rank in levels:
+        if kind == "sparse":
+            names = [f"indices_{axis}" for axis in range(depth, depth + rank)]
+            names += [f"pointers_to_{depth}"] if depth else []
+            peak += sum(x.reading_bytes + WORD * x.cells for x in map(dataset, names))
+        depth += rank
+    peak += sorting_bytes(shape, dtype, count)
+    layout = "csr" if levels == [SPARSE, SPARSE] else "coo"
+    return Whole(layout, load, Spec.sparse(shape, dtype, count), peak, KIND)
 
 
 def described(header_text: str, dataset: Callable[[str], FileArray]) -> Stored:
@@ -177,23 +225,12 @@ def described(header_text: str, dataset: Callable[[str], FileArray]) -> Stored:
         raise Refusal(f"its Binsparse format does not fit its {len(shape)} axes")
     declared = _field(_field(header, dict, "data_types"), str, "values")
     values = Values(dataset("values"), declared, count)
-    kinds, sizes = [level.kind for level in levels], tuple(shape[axis] for axis in order)
-
-    def load_dense() -> Tensor:
-        if count != math.prod(shape):
-            raise Refusal(f"lengths disagree: {count:,} values for {math.prod(shape):,} cells")
-        return in_order(Dense(checked_values(values.read())), shape, order)
-
-    def load_sparse() -> Tensor:
-        coords = _coordinates(levels, sizes, count, dataset)
-        by_axis = [coords[order.index(axis)] for axis in range(len(shape))]
-        return checked_coo(shape, by_axis, checked_values(values.read()))
-
+    kinds = [level.kind for level in levels]
     if "sparse" in kinds and header.get("fill"):
         check_fill(dataset("fill_value").read())
     stored: Stored
     if "sparse" not in kinds:
-        stored = Lazy("dense", load_dense, KIND)
+        stored = _dense(shape, order, values)
     elif kinds == ["dense", "sparse"] and levels[1] == SPARSE:
         last = len(shape) - 1
         pattern = dataset(f"pointers_to_{last}"), dataset(f"indices_{last}")
@@ -202,7 +239,7 @@ def described(header_text: str, dataset: Callable[[str], FileArray]) -> Stored:
         coords = [dataset(f"indices_{order.index(axis)}") for axis in range(len(shape))]
         stored = Coordinates(shape, coords, values, KIND)
     else:
-        stored = Lazy("csr" if levels == [SPARSE, SPARSE] else "coo", load_sparse, KIND)
+        stored = _nested(shape, order, levels, values, dataset)
     if (structure := header.get("structure", "general")) == "general":
         return stored
-    return Lazy(stored.layout, lambda: _both_triangles(stored.load(), str(structure)), KIND)
+    return _both_triangles(stored, str(structure))

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from spcli.formats.recognition import lone_number
 from spcli.formats.source import Source, suffix_of
-from spcli.formats.stored import Contents, Lazy, Stored
-from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.stored import Contents, Entries, Stored, Whole
+from spcli.formats.text.entries import EntryReader, Fields
 from spcli.formats.text.lines import Lines, Slab, words_of
 from spcli.formats.text.numbers import field_value, quoted
 from spcli.kernels.dtypes import INT64
 from spcli.kernels.errors import Refusal
+from spcli.kernels.spec import Spec
 from spcli.kernels.tensor import Dense, Number, Tensor
 
 TABLE_ADVICE = (
@@ -44,7 +47,7 @@ class Column(Stored):
     layout = "dense"
 
     def __init__(self, source: Source) -> None:
-        self.lines, self.size = _Cells(source.stream()), source.size
+        self.lines = _Cells(source.stream())
         if (first := next((line for line in self.lines if words_of(line)), None)) is None:
             raise Refusal("it is empty but for comments")
         word, *others = words_of(first)
@@ -59,14 +62,32 @@ class Column(Stored):
                 "header=False"
             )
         self.lines.put_back(first)
+        fields = Fields((), INT64, real_by_notation=True, advice=TABLE_ADVICE)
+        self.reader = EntryReader(self.lines, fields, source.size)
+        self.reader.look_ahead()
+        self.size = self.reader.most_entries * fields.entry_bytes
+        self.has_batches = self.reader.most_entries > 1  # one value is a number
+        self.is_bounded = not self.reader.is_at_end
+
+    def spec(self) -> Spec | None:
+        shape = (self.reader.most_entries,)
+        return Spec.dense(shape, self.reader.dtype) if self.has_batches else None
+
+    def loading_bytes(self) -> int:
+        return self.reader.reading_bytes
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        first = 0
+        for _, values in self.reader.batches(entries):
+            yield (np.arange(first, first + values.size),), values
+            first += values.size
 
     def load(self) -> Tensor:
-        fields = Fields((), INT64, real_by_notation=True, advice=TABLE_ADVICE)
-        ((_, values),) = read_batches(self.lines, fields, self.size)
+        _, values = self.reader.read()
         return Number(values.item()) if values.size == 1 else Dense(values)
 
 
 def contents(source: Source) -> Contents:
     if (number := lone_number(source)) is not None:
-        return Contents.single(Lazy("dense", lambda: Number(number)))
+        return Contents.single(Whole("dense", lambda: Number(number), spec=None, peak=0))
     return Contents.single(Column(source))

@@ -11,23 +11,27 @@ from typing import Any
 
 from isal import isal_zlib
 
+from spcli.formats.buffers import affordable_threads, map_within_scratch
 from spcli.formats.compression import codec
-from spcli.kernels.cpu.device import cpu
 
 DEFLATE_PIECE = 1 << 21
+DEFLATE_THREAD_BYTES = 12 << 20
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 LAST_DEFLATE_BLOCK = b"\x03\x00"  # empty, and marked as final
 GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # deflate; no name, time or system
 
 BZIP2_PIECE = 719_000  # fits one block of 900 kB, even if the run-length step adds a quarter
+BZIP2_THREAD_BYTES = 12 << 20
 BZIP2_HEADER = b"BZh9"
 BZIP2_END = 0x177245385090  # the trailer is this and a checksum
 BZIP2_TRAILER_BITS = 48 + 32
 
-XZ_PIECE = 1 << 23
+XZ_PIECE = 3 << 20  # three times the dictionary, as xz cuts its own
+XZ_THREAD_BYTES = 28 << 20
 XZ_HEADER_BYTES = XZ_FOOTER_BYTES = 12
 
-ZSTD_PIECE = 1 << 22
+ZSTD_PIECE = 1 << 21
+ZSTD_THREAD_BYTES = 12 << 20
 
 
 def regroup(chunks: Iterable[Any], size: int) -> Iterator[bytearray]:
@@ -65,7 +69,9 @@ def _deflate_piece(piece: bytearray) -> bytes:
 
 def deflated(chunks: Iterable[Any]) -> Iterator[bytes]:
     """Raw deflate, as gzip and zip hold it."""
-    yield from cpu.map(_deflate_piece, regroup(chunks, DEFLATE_PIECE))
+    yield from map_within_scratch(
+        _deflate_piece, regroup(chunks, DEFLATE_PIECE), DEFLATE_THREAD_BYTES
+    )
     yield LAST_DEFLATE_BLOCK
 
 
@@ -90,7 +96,8 @@ def _bzip2(chunks: Iterable[Any]) -> Iterator[bytes]:
     """Blocks follow each other bit by bit, so those short of a byte wait for the next block."""
     yield BZIP2_HEADER
     waiting = waiting_bits = combined = 0
-    for block, block_bits, checksum in cpu.map(_bzip2_block, regroup(chunks, BZIP2_PIECE)):
+    blocks = map_within_scratch(_bzip2_block, regroup(chunks, BZIP2_PIECE), BZIP2_THREAD_BYTES)
+    for block, block_bits, checksum in blocks:
         joined = waiting << block_bits | block
         whole_bytes, waiting_bits = divmod(waiting_bits + block_bits, 8)
         yield (joined >> waiting_bits).to_bytes(whole_bytes)
@@ -127,7 +134,7 @@ def _xz(chunks: Iterable[Any]) -> Iterator[bytes]:
     header = codec("xz").compress(b"", preset=0)[:XZ_HEADER_BYTES]
     yield header
     records = []
-    for block, record in cpu.map(_xz_block, regroup(chunks, XZ_PIECE)):
+    for block, record in map_within_scratch(_xz_block, regroup(chunks, XZ_PIECE), XZ_THREAD_BYTES):
         records.append(record)
         yield block
     index = b"\0" + _xz_number(len(records)) + b"".join(records)
@@ -140,7 +147,7 @@ def _zstandard(chunks: Iterable[Any]) -> Iterator[bytes]:
     """The library has threads of its own, unless it was built without."""
     zstd = codec("zst")
     option = zstd.CompressionParameter
-    workers = min(cpu.threads, option.nb_workers.bounds()[1])
+    workers = min(affordable_threads(ZSTD_THREAD_BYTES), option.nb_workers.bounds()[1])
     options = {option.checksum_flag: 1}
     if workers:
         options |= {option.nb_workers: workers, option.job_size: ZSTD_PIECE}

@@ -27,7 +27,7 @@ def _filling_first(chunks: Iterator[Any]) -> Iterator[Any]:
     """The next filling, and then the data before it, which waits in memory or else on disk."""
     held: list[Any] = []
     spool: BinaryIO | None = None
-    room = min(limits().scratch, MEMORY_SHARE * cpu.free_memory())
+    room = min(limits().scratch // 2, MEMORY_SHARE * cpu.free_memory())
     while not isinstance(chunk := next(chunks), Filling):
         if room < 0:
             spool = spool or open_spool()

@@ -13,26 +13,32 @@ import numpy as np
 from isal import isal_zlib
 
 from spcli.formats import mat4
+from spcli.formats.file_arrays import (
+    Converted,
+    FileArray,
+    RawArray,
+    Reshaped,
+    at_most,
+)
+from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
+from spcli.formats.sparse_arrays import Compressed
+from spcli.formats.spool import CHUNK
 from spcli.formats.stored import (
     Contents,
+    DenseArray,
     Stored,
     check_dense_shape,
     checked_sizes,
-    checked_values,
     complex_of,
     entries_in_use,
-    in_order,
     sole,
 )
-from spcli.kernels.canonical import checked_csr
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
-from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import Dense, Tensor
 
 HEADER_BYTES, TAG_BYTES = 128, 8
 VARIABLE_HEAD = 1024  # bytes that hold any variable's flags, shape and name
+PACKED_AT_ONCE = 1 << 18  # bytes
 BYTES, DOUBLES, MATRIX, COMPRESSED = 2, 9, 14, 15
 ELEMENT_TYPES = {
     1: "i1",
@@ -61,48 +67,59 @@ OCTAVE_LOGICAL_SPARSE = (
 
 class Element(NamedTuple):
     type: int
-    content: memoryview
+    file: Seekable
+    start: int
+    size: int
     endian: str
 
     def parts(self, whole: bool = True) -> Iterator["Element"]:
-        content, at = self.content, 0
-        while at + TAG_BYTES <= len(content):
-            kind, size = struct.unpack_from(f"{self.endian}II", content, at)
+        at, end = self.start, self.start + self.size
+        while at + TAG_BYTES <= end:
+            kind, size = struct.unpack(f"{self.endian}II", self.file.read_at(at, TAG_BYTES).data)
             start, step = at + TAG_BYTES, size + -size % TAG_BYTES * (kind != COMPRESSED)
             if kind >> 16:  # a small element keeps its size and its bytes within the tag
                 kind, size, start, step = kind & 0xFFFF, min(kind >> 16, 4), at + 4, 0
-            if whole and start + size > len(content):
+            if whole and start + size > end:
                 raise Refusal("it is cut off or damaged: an element runs past its end")
-            yield Element(kind, content[start : start + size], self.endian)
+            yield self._replace(type=kind, start=start, size=min(size, end - start))
             at += TAG_BYTES + step
 
-    def numbers(self) -> Array:
+    def bytes_at(self, offset: int, count: int) -> bytes:
+        return self.file.read_at(self.start + offset, min(count, self.size - offset)).tobytes()
+
+    def numbers(self) -> FileArray:
         if self.type not in ELEMENT_TYPES:
             raise Refusal(f"it is damaged: {self.type} is no type of number")
         dtype = np.dtype(self.endian + ELEMENT_TYPES[self.type])
-        if len(self.content) % dtype.itemsize:
+        if self.size % dtype.itemsize:
             raise Refusal("it is damaged: an element ends inside a number")
-        return np.frombuffer(self.content, dtype)
+        return RawArray(self.file, self.start, self.size // dtype.itemsize, dtype)
 
     def first_integer(self) -> int:
-        if not (numbers := self.numbers()).size or numbers.dtype.kind == "f":
+        if not (numbers := self.numbers()).cells or numbers.dtype.kind == "f":
             raise Refusal("it is damaged: a variable lacks an integer")
-        return int(numbers[0])
+        return int(numbers.part(0, 1)[0])
+
+    def _inflate(self, most: int) -> Iterator[bytes]:
+        inflater, offset = isal_zlib.decompressobj(), 0
+        while not inflater.eof:
+            if not (packed := inflater.unconsumed_tail):
+                packed = self.bytes_at(offset, PACKED_AT_ONCE)
+                offset += len(packed)
+            chunk = inflater.decompress(packed, CHUNK)
+            if (most := most - len(chunk)) < 0 or not (packed or chunk or inflater.eof):
+                raise Refusal("it is cut off or damaged: a variable does not end where it should")
+            yield chunk
 
     def inflated(self, whole: bool) -> "Element":
-        """The matrix inside, or only its head."""
+        """The matrix inside, or only its head. A large one goes to a temporary file."""
         if self.type != COMPRESSED:
             return self
-        inner = isal_zlib.decompressobj().decompress(
-            self.content[: 2 * VARIABLE_HEAD], VARIABLE_HEAD
-        )
-        if whole:
-            size = TAG_BYTES + struct.unpack_from(f"{self.endian}II", inner)[1]
-            cpu.claim(size, "a variable")
-            inner = (inflater := isal_zlib.decompressobj()).decompress(self.content, size + 1)
-            if not inflater.eof:
-                raise Refusal("it is cut off or damaged: a variable does not end where it should")
-        return _next(self._replace(content=memoryview(inner)).parts(whole))
+        packed = self.bytes_at(0, 2 * VARIABLE_HEAD)
+        head = isal_zlib.decompressobj().decompress(packed, VARIABLE_HEAD)
+        size = TAG_BYTES + struct.unpack_from(f"{self.endian}II", head)[1]
+        inner = Seekable.copy_of(self._inflate(size + 1) if whole else [head])
+        return _next(self._replace(file=inner, start=0, size=inner.size).parts(whole))
 
 
 def _next(parts: Iterator[Element]) -> Element:
@@ -111,18 +128,17 @@ def _next(parts: Iterator[Element]) -> Element:
     return part
 
 
-class Variable(Stored):
+class Variable:
     def __init__(self, element: Element) -> None:
         self.element, head = element, element.inflated(whole=False).parts(whole=False)
         self.flags = _next(head).first_integer()
         self.matlab_class = self.flags & 0xFF
         self.sizes = _next(head) if self.matlab_class != OPAQUE else element
-        self.name = bytes(_next(head).content).decode(errors="replace")
-        self.layout = "csc" if self.matlab_class == SPARSE else "dense"
+        self.name = _next(head).bytes_at(0, VARIABLE_HEAD).decode(errors="replace")
 
     @property
     def is_record(self) -> bool:
-        return self.matlab_class == STRUCT and set(self.sizes.numbers()) == {1}
+        return self.matlab_class == STRUCT and set(self.sizes.numbers().read()) == {1}
 
     def body(self) -> Iterator[Element]:
         return iter(list(self.element.inflated(whole=True).parts())[3:])
@@ -131,37 +147,39 @@ class Variable(Stored):
         if not self.is_record:
             return
         body = self.body()
-        width, names = _next(body).first_integer(), bytes(_next(body).content)
+        width, names = _next(body).first_integer(), _next(body)
         for number, field in enumerate(body):
-            name = names[number * width :][:width].partition(b"\0")[0]
-            if field.content:
+            name = names.bytes_at(number * max(0, width), width).partition(b"\0")[0]
+            if field.size:
                 yield name.decode(errors="replace"), Variable(field)
 
-    def values(self, body: Iterator[Element], count: int) -> Array:
+    def values(self, body: Iterator[Element], count: int) -> FileArray:
         """MATLAB saves whole numbers in the smallest type that holds them."""
-        real = _next(body)
+        real, dtype = _next(body), np.dtype(NUMERIC_CLASSES[self.matlab_class])
         if self.flags & IS_LOGICAL:
-            if real.type == DOUBLES and len(real.content) < 8 * count:
+            dtype = np.dtype(np.bool_)
+            if real.type == DOUBLES and real.size < 8 * count:
                 real = real._replace(type=BYTES)  # MATLAB mislabels those of sparse matrices
-            return real.numbers()[:count].astype(np.bool_)
-        values = real.numbers()[:count].astype(NUMERIC_CLASSES[self.matlab_class], copy=False)
-        if self.flags & IS_COMPLEX:
-            values = complex_of(values, _next(body).numbers()[:count])
-        return checked_values(values)
+        values = at_most(count, real.numbers())
+        if values.dtype != dtype:
+            values = Converted(lambda numbers: numbers.astype(dtype), values)
+        if self.flags & IS_COMPLEX and not self.flags & IS_LOGICAL:
+            values = Converted(complex_of, values, at_most(count, _next(body).numbers()))
+        return values
 
-    def load(self) -> Tensor:
-        shape, body = checked_sizes(self.sizes.numbers()), self.body()
+    def stored(self) -> Stored:
+        shape, body = checked_sizes(self.sizes.numbers().read()), self.body()
         if self.matlab_class != SPARSE:
             values = self.values(body, math.prod(shape) + 1)
             if self.flags & IS_LOGICAL and next(body, None):
                 raise Refusal(OCTAVE_LOGICAL_SPARSE)
-            if values.size != math.prod(shape):
+            if values.cells != math.prod(shape):
                 raise Refusal("lengths disagree: its values do not fill its shape")
-            return Dense(values.reshape(check_dense_shape(shape, values.dtype), order="F"))
-        rows, indptr = (checked_values(_next(body).numbers()) for _ in range(2))
+            check_dense_shape(shape, values.dtype)
+            return DenseArray(Reshaped(values, shape, column_major=True))
+        rows, indptr = (_next(body).numbers() for _ in range(2))
         entries = entries_in_use(indptr)
-        columns = checked_csr(shape[::-1], indptr, rows[:entries], self.values(body, entries))
-        return in_order(columns, shape, (1, 0))
+        return Compressed(shape, indptr, at_most(entries, rows), self.values(body, entries), (1, 0))
 
 
 def _with_fields(name: str, variable: Variable) -> Iterator[tuple[str, Variable]]:
@@ -177,7 +195,8 @@ def contents(source: Source) -> Contents:
         return mat4.contents(source)
     endian = "<" if source.head[HEADER_BYTES - 2 : HEADER_BYTES] == b"IM" else ">"
     found: dict[str, Variable] = {}
-    for element in Element(MATRIX, source.buffer[HEADER_BYTES:], endian).parts():
+    file = source.seekable
+    for element in Element(MATRIX, file, HEADER_BYTES, file.size - HEADER_BYTES, endian).parts():
         if element.type not in (MATRIX, COMPRESSED):
             raise Refusal(f"it is damaged: {element.type} is no type of variable")
         if (variable := Variable(element)).name:  # a nameless one is MATLAB's own bookkeeping
@@ -189,6 +208,10 @@ def contents(source: Source) -> Contents:
     )
     default = sole(list(tensors)) if is_plain else None
     default = SUITESPARSE_MATRIX if SUITESPARSE_MATRIX in tensors else default
+
+    def open_member(name: str) -> Stored | None:
+        return tensors[name].stored() if name in tensors else None
+
     return Contents(
-        list(tensors), tensors.get, default, lambda: (x for x in found if x not in tensors)
+        list(tensors), open_member, default, lambda: (x for x in found if x not in tensors)
     )

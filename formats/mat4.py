@@ -6,13 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Stored, checked_sizes, checked_values, complex_of, sole
-from spcli.kernels.canonical import checked_coo
+from spcli.formats.file_arrays import (
+    Converted,
+    FileArray,
+    RawArray,
+    Reshaped,
+    at_most,
+)
+from spcli.formats.seekable import Seekable
+from spcli.formats.source import HEAD, Source
+from spcli.formats.sparse_arrays import Coordinates
+from spcli.formats.stored import (
+    Contents,
+    DenseArray,
+    Stored,
+    checked_sizes,
+    complex_of,
+    sole,
+)
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import Dense, DType, Shape, Tensor
+from spcli.kernels.tensor import DType, Shape
 
+KIND = "version 4"
 HEADER_BYTES = 20
 BYTE_ORDERS = ("<", ">")
 PRECISIONS = ("f8", "f4", "i4", "i2", "u2", "u1")
@@ -58,51 +74,62 @@ def _from_zero(indices: Array) -> Array:
     return whole - 1
 
 
-def _sparse(table: Array) -> Tensor:
-    """Each row is a row, a column and a real or complex value. The last row is the shape."""
-    if not len(table) or table.shape[1] not in (3, 4):
-        raise Refusal("it is damaged: a sparse matrix is not a table of 3 or 4 columns")
-    rows, columns, *parts = table[:-1].T
-    coords = _from_zero(rows), _from_zero(columns)
-    return checked_coo(checked_sizes(table[-1, :2]), coords, _values(*parts))
+def _values(parts: list[FileArray]) -> FileArray:
+    return Converted(complex_of, *parts) if parts[1:] else parts[0]
 
 
-def _values(real: Array, imaginary: Array | None = None) -> Array:
-    return checked_values(real) if imaginary is None else complex_of(real, imaginary)
+class Variable(NamedTuple):
+    header: Header
+    file: Seekable
+    start: int  # of its cells
 
+    def _runs(self, count: int, length: int) -> list[FileArray]:
+        """Its cells, as so many arrays of one length."""
+        dtype = self.header.dtype
+        starts = (self.start + number * length * dtype.itemsize for number in range(count))
+        return [RawArray(self.file, start, length, dtype) for start in starts]
 
-class Variable(Stored):
-    kind = "version 4"
-
-    def __init__(self, header: Header, cells: memoryview) -> None:
-        self.header, self.cells, self.size = header, cells, len(cells)
-        self.layout = "csc" if header.matrix_type == SPARSE else "dense"
-
-    def load(self) -> Tensor:
-        header = self.header
-        flat_parts = np.split(np.frombuffer(self.cells, header.dtype), header.parts)
-        parts = [part.reshape(header.shape, order="F") for part in flat_parts]
-        if header.matrix_type == DENSE:
-            return Dense(_values(*parts))
-        if header.parts == 2:
+    def _sparse(self) -> Stored:
+        """Each row is a row, a column and a real or complex value. The last row is the shape."""
+        height, width = self.header.shape
+        if self.header.parts == 2:
             raise Refusal("it is damaged: a sparse matrix has complex indices")
-        return _sparse(parts[0])
+        if not height or width not in (3, 4):
+            raise Refusal("it is damaged: a sparse matrix is not a table of 3 or 4 columns")
+        table = self._runs(width, height)
+        shape = checked_sizes([column.part(height - 1, height).item() for column in table[:2]])
+        rows, columns, *parts = (at_most(height - 1, column) for column in table)
+        coords = Converted(_from_zero, rows), Converted(_from_zero, columns)
+        stored = Coordinates(shape, coords, _values(parts), KIND)
+        stored.layout = "csc"
+        return stored
+
+    def stored(self) -> Stored:
+        if self.header.matrix_type == SPARSE:
+            return self._sparse()
+        rows, columns = shape = self.header.shape
+        values = _values(self._runs(self.header.parts, rows * columns))
+        return DenseArray(Reshaped(values, shape, column_major=True), KIND)
 
 
-def _variables(rest: memoryview) -> Iterator[Variable]:
-    while rest:
-        if (header := header_of(rest)) is None:
+def _variables(file: Seekable) -> Iterator[Variable]:
+    at = 0
+    while at < file.size:
+        if (header := header_of(file.read_at(at, HEAD).data)) is None:
             raise Refusal("it is cut off or damaged: a variable has no valid header")
         rows, columns = header.shape
-        end = header.size + header.parts * rows * columns * header.dtype.itemsize
-        if end > len(rest):
+        start = at + header.size
+        if (at := start + header.parts * rows * columns * header.dtype.itemsize) > file.size:
             raise Refusal("it is cut off or damaged: a variable runs past its end")
-        yield Variable(header, rest[header.size : end])
-        rest = rest[end:]
+        yield Variable(header, file, start)
 
 
 def contents(source: Source) -> Contents:
-    found = {variable.header.name: variable for variable in _variables(source.buffer)}
+    found = {variable.header.name: variable for variable in _variables(source.seekable)}
     tensors = {name: x for name, x in found.items() if x.header.matrix_type != TEXT}
+
+    def open_member(name: str) -> Stored | None:
+        return tensors[name].stored() if name in tensors else None
+
     names = list(tensors)
-    return Contents(names, tensors.get, sole(names), lambda: (x for x in found if x not in tensors))
+    return Contents(names, open_member, sole(names), lambda: (x for x in found if x not in tensors))

@@ -1,18 +1,29 @@
 """Matrix Market, with the `vector` and N-D `tensor` objects that other tools have added."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Entries, Stored, check_dense_shape
+from spcli.formats.stored import (
+    Contents,
+    Entries,
+    Stored,
+    check_dense_shape,
+    in_batches,
+    sorting_bytes,
+)
 from spcli.formats.symmetry import SYMMETRIES, TriangleCheck, mirror
-from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.text.entries import EntryReader, Fields
 from spcli.formats.text.lines import Lines, words_of
 from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.canonical import canonical
 from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.coordinates import unravel
 from spcli.kernels.spec import Spec
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Coo, Dense, Tensor, check_shape
@@ -51,6 +62,19 @@ C_TYPES = {
 TYPE_COMMENT = "%%GraphBLAS type"
 SCALAR_COMMENT = "% spcli scalar"  # on a 1 x 1 array that stands for a tensor with no axes
 VECTOR_COMMENT = "% spcli vector"  # on an n x 1 matrix that stands for a tensor with one axis
+
+
+def _in_triangle(size: int, first: int, count: int) -> tuple[Array, Array]:
+    """The rows and columns of some cells of a lower triangle that is listed by columns."""
+
+    def cells_before(column: Any) -> Any:
+        return column * size - column * (column - 1) // 2
+
+    leftmost = bisect(range(size), first, key=cells_before) - 1
+    starts = cells_before(np.arange(leftmost, min(leftmost + count, size)))
+    cells = np.arange(first, first + count)
+    which = np.searchsorted(starts, cells, "right") - 1
+    return leftmost + which + cells - starts[which], leftmost + which
 
 
 class MatrixMarket(Stored):
@@ -112,41 +136,63 @@ class MatrixMarket(Stored):
             if is_sparse and self.symmetry != "general"
             else None,
         )
-        self.size = self.fields.size(self.text_size)
-        if self.symmetry != "general":
-            self.size *= 2
-        elif self.is_vector and self.shape[1:] == (1,):
+        self.reader = EntryReader(self.lines, self.fields, self.text_size)
+        self.copies = 1 if self.symmetry == "general" else 2  # of each entry
+        self.size = self.copies * self.reader.most_entries * self.fields.entry_bytes
+        if self.symmetry == "general" and self.is_vector and self.shape[1:] == (1,):
             self.shape = self.shape[:1]
+        if self.symmetry == "general" and self.is_scalar and not is_sparse and count == 1:
+            self.shape = ()
         self.layout = "dense" if not is_sparse else "csr" if len(self.shape) == 2 else "coo"
-        self.has_batches = is_sparse
+        self.has_batches = bool(self.shape)
 
     def spec(self) -> Spec:
-        dtype, lines = self.fields.dtype, self.fields.lines(self.text_size)
+        dtype = self.fields.dtype
         if self.layout != "dense":
-            return Spec.sparse(
-                self.shape, dtype, lines if self.symmetry == "general" else 2 * lines
-            )
-        is_scalar = self.is_scalar and self.symmetry == "general" and self.fields.declared == 1
-        return Spec.dense(() if is_scalar else self.shape, dtype)
+            return Spec.sparse(self.shape, dtype, self.copies * self.reader.most_entries)
+        if self.reader.most_entries < (self.fields.declared or 0):
+            self.reader.read()  # refuses text that is too short, before its shape is believed
+        return Spec.dense(check_dense_shape(self.shape, dtype), dtype)
 
-    def batches(self, entries: int | None = None) -> Iterator[Entries]:
-        for coords, values in read_batches(self.lines, self.fields, self.text_size, entries):
-            if self.symmetry == "general":
-                yield coords[: len(self.shape)], values  # without a vector's column of ones
-            else:
-                yield mirror(coords, values, self.symmetry)
+    def loading_bytes(self) -> int:
+        if self.layout == "dense" and self.symmetry == "general":
+            return self.reader.reading_bytes
+        # Mirroring the triangle of an array takes no more than sorting its cells would.
+        entries = self.copies * self.reader.most_entries
+        mirrored = 0 if self.symmetry == "general" else self.size
+        sorting = sorting_bytes(self.shape, self.fields.dtype, entries)
+        return self.reader.reading_bytes + mirrored + sorting
+
+    def _placed(self, listed: Entries, first: int) -> Entries:
+        """The entries that some lines stand for, after `first` others."""
+        coords, values = listed
+        if self.symmetry == "general":
+            if self.layout == "dense":
+                coords = unravel(np.arange(first, first + values.size), self.shape[::-1])[::-1]
+            return coords[: len(self.shape)], values  # without a vector's column of ones
+        if self.layout == "dense":
+            below = int(self.symmetry == "skew-symmetric")
+            rows, columns = _in_triangle(self.shape[0] - below, first, values.size)
+            coords = rows + below, columns
+        return mirror(coords, values, self.symmetry)
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        first = 0
+        for listed in self.reader.batches(max(1, entries // self.copies)):
+            yield self._placed(listed, first)
+            first += listed[1].size
+        if self.layout == "dense" and self.symmetry == "skew-symmetric":
+            diagonal = np.arange(self.shape[0])
+            zeros = np.zeros(diagonal.size, self.fields.dtype)
+            yield from in_batches(((diagonal, diagonal), zeros), entries)
 
     def load(self) -> Tensor:
         if self.layout != "dense":
-            ((coords, values),) = self.batches()
-            return canonical(Coo(self.shape, coords, values))
-        ((_, values),) = read_batches(self.lines, self.fields, self.text_size)
+            return canonical(Coo(self.shape, *self._placed(self.reader.read(), 0)))
         if self.symmetry == "general":
-            shape = () if self.is_scalar and values.size == 1 else self.shape
-            check_dense_shape(shape, values.dtype)
-            return Dense(values.reshape(shape, order="F"))
-        lower = np.triu_indices(self.shape[0], int(self.symmetry == "skew-symmetric"))[::-1]
-        coords, values = mirror(lower, values, self.symmetry)
+            _, values = self.reader.read()
+            return Dense(values.reshape(check_dense_shape(self.shape, values.dtype), order="F"))
+        coords, values = self._placed(self.reader.read(), 0)
         cells = np.zeros(self.shape, values.dtype)
         cells[coords] = values
         return Dense(cells)

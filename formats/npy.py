@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from spcli.formats.file_arrays import (
+    FileArray,
+)
+from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, DenseArray, FileArray, check_dense_shape
+from spcli.formats.stored import Contents, DenseArray, check_dense_shape
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.stream import Stream
@@ -23,14 +27,14 @@ class Content:
 
     seeks = True
 
-    def __init__(self, source: Source, start: int, size: int) -> None:
-        self.source, self.start, self.size = source, start, size
+    def __init__(self, file: Seekable, start: int, size: int) -> None:
+        self.file, self.start, self.size = file, start, size
 
     def whole(self) -> Any:
-        return self.source.buffer[self.start : self.start + self.size]
+        return self.file.view(self.start, self.size)
 
     def read_at(self, offset: int, count: int) -> Any:
-        return self.source.read_at(self.start + offset, min(count, self.size - offset))
+        return self.file.read_at(self.start + offset, min(count, self.size - offset))
 
     def verify(self) -> None:
         """A bare file has no checksum."""
@@ -79,7 +83,8 @@ class NpyArray(FileArray):
 
 
 def contents(source: Source) -> Contents:
-    return Contents.single(DenseArray(NpyArray(Content(source, 0, len(source.buffer)))))
+    file = source.seekable
+    return Contents.single(DenseArray(NpyArray(Content(file, 0, file.size))))
 
 
 def header(shape: Shape, dtype: DType) -> bytes:

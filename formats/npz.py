@@ -10,27 +10,26 @@ import numpy as np
 
 from spcli.formats import arrays, npy
 from spcli.formats.archive import Archive
+from spcli.formats.file_arrays import (
+    FileArray,
+)
+from spcli.formats.scipy_layouts import Blocks, Diagonals
 from spcli.formats.source import Source
-from spcli.formats.sparse_arrays import Compressed, Coordinates, read_all
+from spcli.formats.sparse_arrays import Compressed, Coordinates
 from spcli.formats.spool import open_spool, replay
 from spcli.formats.stored import (
     Contents,
     DenseArray,
-    FileArray,
-    Lazy,
     Stored,
     check_fill,
     checked_sizes,
-    checked_values,
     sole,
 )
 from spcli.formats.zip_writer import zipped
-from spcli.kernels.canonical import check_indices, check_integers, check_pointers, checked_coo
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.primitives.rows import row_lengths
 from spcli.kernels.stream import Stream
-from spcli.kernels.tensor import MAX_RANK, Shape, Tensor
+from spcli.kernels.tensor import MAX_RANK, Shape
 
 COMPRESSED_KEYS = ("indptr", "indices")
 KEYS = {
@@ -39,31 +38,6 @@ KEYS = {
     "dia": ("offsets",),
 }
 COMMON_KEYS = ("data", "shape", "format", "fill_value", "_is_array")
-
-
-def _bsr(shape: Shape, indptr: Array, indices: Array, blocks: Array) -> Tensor:
-    if blocks.ndim != 3 or 0 in blocks.shape[1:] or any(np.mod(shape, blocks.shape[1:])):
-        raise Refusal("its blocks do not tile its shape")
-    count, height, width = blocks.shape
-    check_pointers(indptr, shape[0] // height, count)
-    check_indices(indices, count, shape[1] // width)
-    tops = np.repeat(np.arange(indptr.size - 1), row_lengths(indptr.astype(np.int64))) * height
-    rows = tops[:, None, None] + np.arange(height)[:, None]
-    columns = indices.astype(np.int64)[:, None, None] * width + np.arange(width)
-    coords = [np.broadcast_to(x, blocks.shape).ravel() for x in (rows, columns)]
-    return checked_coo(shape, coords, checked_values(blocks).ravel())
-
-
-def _dia(shape: Shape, offsets: Array, diagonals: Array) -> Tensor:
-    """Zeros only pad a diagonal, and are dropped, as in SciPy's conversions."""
-    if diagonals.ndim != 2:
-        raise Refusal("its diagonals are not a 2-D array")
-    check_integers(offsets, len(diagonals), "offsets")
-    diagonals = checked_values(diagonals)
-    which, columns = np.nonzero(diagonals[:, : shape[1]])
-    rows = columns - offsets.astype(np.int64)[which]
-    inside = (rows >= 0) & (rows < shape[0])
-    return checked_coo(shape, [rows[inside], columns[inside]], diagonals[which, columns][inside])
 
 
 def _text(array: FileArray) -> str:
@@ -154,10 +128,10 @@ class _Keys:
         if kind not in ("csr", "csc", "bsr", "dia") or len(shape) != 2:
             raise Refusal(f"the sparse format '{kind}' with {len(shape)} axes is not known")
         if kind == "dia":
-            return Lazy(kind, lambda: _dia(shape, *read_all(self["offsets"], values)))
+            return Diagonals(shape, self["offsets"], values)
         parts = self["indptr"], self["indices"], values
         if kind == "bsr":
-            return Lazy(kind, lambda: _bsr(shape, *read_all(*parts)))
+            return Blocks(shape, *parts)
         return Compressed(shape, *parts, order=(0, 1) if kind == "csr" else (1, 0))
 
 

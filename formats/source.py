@@ -3,20 +3,14 @@
 import contextlib
 import fcntl
 import io
-import mmap
 import os
 import stat
 from functools import cached_property
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from spcli.formats import compression
-from spcli.formats.spool import open_spool
-from spcli.kernels.cpu.device import cpu
+from spcli.formats.seekable import Seekable
 from spcli.kernels.errors import Refusal
-from spcli.kernels.kernel import Array
-from spcli.kernels.limits import limits
 
 HEAD = 1 << 16  # bytes from which the format is recognised
 PIPE_BUFFER = 1 << 20
@@ -87,39 +81,9 @@ class Source:
         return io.BufferedReader(_Replay(self._taken, self._file), HEAD)
 
     @cached_property
-    def file(self) -> Any:
-        """The content, seekable. A pipe is copied into memory, or if large to a temporary file."""
+    def seekable(self) -> Seekable:
+        """The content. All but a plain file on disk is copied for this."""
         if self._is_on_disk:
-            return self._file
-        copy: Any = io.BytesIO()
-        stream, limit = self.stream(), min(limits().scratch, cpu.free_memory() // 8, 1 << 32)
-        while chunk := stream.read(PIPE_BUFFER):
-            if isinstance(copy, io.BytesIO) and copy.tell() > limit:
-                held, copy = copy, open_spool()
-                copy.write(held.getbuffer())
-                del held
-            copy.write(chunk)
-        copy.flush()
-        return copy
-
-    @cached_property
-    def buffer(self) -> memoryview:
-        """The content, mapped where it is in a file."""
-        if isinstance(self.file, io.BytesIO):
-            return self.file.getbuffer()
-        return memoryview(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))
-
-    def read_into(self, offset: int, target: memoryview) -> int:
-        """Unlike `buffer`, this leaves none of a large file resident."""
-        if isinstance(self.file, io.BytesIO):
-            part = self.buffer[offset : offset + len(target)]
-            target[: len(part)] = part
-            return len(part)
-        done = 0
-        while count := os.preadv(self.file.fileno(), [target[done:]], offset + done):
-            done += count
-        return done
-
-    def read_at(self, offset: int, count: int) -> Array:
-        part = cpu.empty(count, np.uint8)
-        return part[: self.read_into(offset, part.data)]
+            return Seekable(self._file, self.size)
+        stream = self.stream()
+        return Seekable.copy_of(iter(lambda: stream.read(PIPE_BUFFER), b""))

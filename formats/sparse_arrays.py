@@ -5,7 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from spcli.formats.stored import Entries, FileArray, Stored, checked_values, in_order, value_type
+from spcli.formats.file_arrays import (
+    FileArray,
+)
+from spcli.formats.stored import (
+    Entries,
+    Stored,
+    checked_values,
+    in_order,
+    sorting_bytes,
+    value_type,
+)
 from spcli.kernels.canonical import (
     canonical,
     check_indices,
@@ -18,8 +28,8 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import is_ascending, unravel
 from spcli.kernels.primitives.rows import expand_rows
-from spcli.kernels.spec import Spec
-from spcli.kernels.tensor import Axes, Csr, Shape, Tensor
+from spcli.kernels.spec import WORD, Spec
+from spcli.kernels.tensor import Axes, Csr, DType, Shape, Tensor
 
 POINTERS_AT_ONCE = 1 << 17
 
@@ -49,10 +59,16 @@ class SparseArrays(Stored):
         self.size = sum(array.nbytes for array in self.arrays)
         self.has_batches = len(values.shape) == 1 and bool(shape)
 
+    @property
+    def dtype(self) -> DType:
+        return value_type(self.values.dtype)
+
     def spec(self) -> Spec | None:
-        if not self.has_batches:
-            return None
-        return Spec.sparse(self.shape, value_type(self.values.dtype), self.values.shape[0])
+        return Spec.sparse(self.shape, self.dtype, self.values.cells) if self.has_batches else None
+
+    def loading_bytes(self) -> int:
+        reading = sum(array.reading_bytes for array in self.arrays)
+        return reading + sorting_bytes(self.shape, self.dtype, self.values.cells)
 
     def verify(self) -> None:
         list(cpu.map(lambda array: array.verify(), self.arrays))
@@ -102,8 +118,13 @@ class Compressed(SparseArrays):
             counts = f"{math.prod(indptr.shape):,} pointers, not {self.height + 1:,}"
             raise Refusal(f"lengths disagree: {counts}")
         is_by_rows = order == (*range(row_axes), row_axes) and row_axes > 0
-        self.has_rows = is_by_rows and self.has_batches and all(x.seeks for x in self.arrays)
         self.per_index = math.prod(shape[1:-1])  # rows at one index of axis 0
+        is_by_rows = is_by_rows and self.per_index <= POINTERS_AT_ONCE
+        self.has_rows = is_by_rows and self.has_batches and all(x.seeks for x in self.arrays)
+
+    def loading_bytes(self) -> int:
+        """The pointers are widened, and renewed if there are duplicates."""
+        return super().loading_bytes() + 2 * WORD * self.height
 
     def load(self) -> Tensor:
         values, indices, indptr = read_all(*self.arrays)
@@ -130,21 +151,28 @@ class Compressed(SparseArrays):
         if not is_sound or pointers[-1] != entries:
             raise Refusal(f"lengths disagree: the pointers do not run from 0 to {entries:,}")
 
-    def _entries(self, first: int, last: int) -> tuple[Array, Array]:
-        values, indices = (array.part(first, last) for array in self.arrays[:2])
-        check_indices(indices, last - first, self.width)
-        return _aligned(indices), checked_values(values)
+    def _indices(self, first: int, last: int) -> Array:
+        check_indices(indices := self.arrays[1].part(first, last), last - first, self.width)
+        return _aligned(indices)
 
-    def batches(self, entries: int) -> Iterator[Entries]:
-        self.verify()
+    def _values(self, first: int, last: int) -> Array:
+        return checked_values(self.values.part(first, last))
+
+    def places(self, entries: int) -> Iterator[tuple[tuple[Array, ...], range]]:
+        """The coordinates of so many entries at a time, and which entries those are."""
         for top, pointers in self._windows(POINTERS_AT_ONCE):
             for first in range(pointers[0], end := int(pointers[-1]), entries):
                 last = min(first + entries, end)
-                indices, values = self._entries(first, last)
                 rows = expand_rows(np.clip(pointers, first, last) - first, last - first)
                 listed = unravel(rows + np.int64(top), self.sizes[: self.row_axes])
-                listed += unravel(indices, self.sizes[self.row_axes :])
-                yield tuple(listed[self.order.index(n)] for n in range(len(listed))), values
+                listed += unravel(self._indices(first, last), self.sizes[self.row_axes :])
+                coords = tuple(listed[self.order.index(n)] for n in range(len(listed)))
+                yield coords, range(first, last)
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        self.verify()
+        for coords, span in self.places(entries):
+            yield coords, self._values(span.start, span.stop)
 
     def verify_rows(self) -> int:
         self.verify()
@@ -157,7 +185,8 @@ class Compressed(SparseArrays):
 
     def rows(self, first: int, last: int) -> Tensor:
         pointers = self._pointers(first * self.per_index, last * self.per_index + 1)
-        arrays = self._entries(int(pointers[0]), int(pointers[-1]))
+        span = int(pointers[0]), int(pointers[-1])
+        arrays = self._indices(*span), self._values(*span)
         pointers -= pointers[0]
         matrix = canonical(Csr((pointers.size - 1, self.width), pointers, *arrays))
         return in_order(matrix, (last - first, *self.shape[1:]), self.order)

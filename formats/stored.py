@@ -7,46 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spcli.formats.file_arrays import (
+    FileArray,
+)
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import unravel
-from spcli.kernels.spec import Spec
+from spcli.kernels.spec import Spec, working_bytes
 from spcli.kernels.tensor import INDEX_LIMIT, Axes, Dense, DType, Shape, Tensor, check_shape
 
 Entries = tuple[tuple[Array, ...], Array]  # coordinates and values
-DENSE_LOADING, SPARSE_LOADING = 2, 4  # times the size
-
-
-class FileArray(ABC):
-    """An array in a file. Its shape and dtype are the file's claims."""
-
-    shape: Shape
-    dtype: DType
-    seeks = True  # if not, parts are cheap only in ascending order
-    column_major = False
-    has_flat_parts = True  # `part` counts cells, whatever the rank
-
-    @abstractmethod
-    def read(self) -> Array: ...
-
-    @abstractmethod
-    def part(self, first: int, last: int) -> Array:
-        """Some items, in the file's order. Nothing stays in memory or mapped."""
-
-    def check(self) -> None:  # noqa: B027
-        """Refuse claims that the file cannot meet, without reading the array."""
-
-    def verify(self) -> None:  # noqa: B027
-        """Make the checks that `read` makes and `part` cannot."""
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+SORTING_COPIES = 3  # of the entries, while they are grouped, sorted and summed
 
 
 class Stored(ABC):
-    """A tensor in a file. All can be loaded whole; most can be read in batches, and some by rows."""
+    """A tensor in a file. All can be loaded, most read in batches, and some by rows."""
 
     layout: str  # as the file has it; 2-D coordinate text counts as csr
     kind: str = ""  # the convention, where its format has several
@@ -59,15 +35,15 @@ class Stored(ABC):
         """What the header says, if anything. Integers may turn out to need a wider type."""
         return None
 
+    @abstractmethod
     def loading_bytes(self) -> int:
-        """The most memory that `load` may take: sparse entries may have to be sorted."""
-        return int(self.size * (DENSE_LOADING if self.layout == "dense" else SPARSE_LOADING))
+        """The most memory that `load` may take, with mapped pages and the tensor itself."""
 
     @abstractmethod
     def load(self) -> Tensor: ...
 
     def batches(self, entries: int) -> Iterator[Entries]:
-        """The entries in the file's order, about so many at a time, with their indices checked."""
+        """The entries in the file's order, at most so many at a time, with their indices checked."""
         raise NotImplementedError
 
     def verify_rows(self) -> int:
@@ -91,6 +67,18 @@ class Contents(NamedTuple):
     @classmethod
     def single(cls, stored: Stored) -> "Contents":
         return cls([""], {"": stored}.get, "")
+
+
+def sorting_bytes(shape: Shape, dtype: DType, entries: int) -> int:
+    """The most that making entries canonical adds to them. Duplicates may outnumber the cells."""
+    return SORTING_COPIES * working_bytes(Spec(shape, dtype, False, entries))
+
+
+def in_batches(listed: Entries, entries: int) -> Iterator[Entries]:
+    coords, values = listed
+    for first in range(0, values.size, entries):
+        span = slice(first, first + entries)
+        yield tuple(indices[span] for indices in coords), values[span]
 
 
 def sole(names: Sequence[str]) -> str | None:
@@ -140,11 +128,11 @@ def check_dense_shape(shape: Shape, dtype: DType) -> Shape:
     return shape
 
 
-def entries_in_use(indptr: Array) -> int:
+def entries_in_use(indptr: FileArray) -> int:
     """MATLAB may save spare room after the entries. The last pointer tells where they end."""
-    if indptr.ndim != 1 or not indptr.size or indptr.dtype.kind not in "iu":
+    if len(indptr.shape) != 1 or not indptr.cells or indptr.dtype.kind not in "iu":
         raise Refusal("its pointers are not a list of integers")
-    return max(0, int(indptr[-1]))
+    return max(0, int(indptr.part(indptr.cells - 1, indptr.cells)[0]))
 
 
 def check_fill(fill: Array) -> None:
@@ -162,9 +150,20 @@ def in_order(tensor: Tensor, shape: Shape, order: Axes) -> Tensor:
     return permute(listed, tuple(map(order.index, range(len(order)))))
 
 
-class Lazy(Stored):
-    def __init__(self, layout: str, load: Callable[[], Tensor], kind: str = "") -> None:
-        self.layout, self._load, self.kind = layout, load, kind
+class Whole(Stored):
+    """A tensor that can only be loaded, which takes at most `peak` bytes."""
+
+    def __init__(
+        self, layout: str, load: Callable[[], Tensor], spec: Spec | None, peak: int, kind: str = ""
+    ) -> None:
+        self.layout, self._load, self._spec, self._peak, self.kind = layout, load, spec, peak, kind
+        self.size = spec.nbytes if spec else peak
+
+    def spec(self) -> Spec | None:
+        return self._spec
+
+    def loading_bytes(self) -> int:
+        return self._peak
 
     def load(self) -> Tensor:
         return self._load()
@@ -177,11 +176,16 @@ class DenseArray(Stored):
         cells.check()
         self.cells, self.kind, self.size = cells, kind, cells.nbytes
         self.per_row = math.prod(cells.shape[1:])
-        self.has_batches = bool(cells.shape) and cells.has_flat_parts
-        self.has_rows = self.has_batches and cells.seeks and not cells.column_major
+        is_by_rows = not cells.column_major or sum(size > 1 for size in cells.shape) < 2
+        self.has_batches = bool(cells.shape)
+        self.has_rows = self.has_batches and cells.seeks and is_by_rows
 
     def spec(self) -> Spec:
         return Spec.dense(check_shape(self.cells.shape), value_type(self.cells.dtype))
+
+    def loading_bytes(self) -> int:
+        """Checking may copy the values; if they are pairs, first each half."""
+        return self.cells.reading_bytes + self.spec().nbytes * (2 if self.cells.dtype.names else 1)
 
     def load(self) -> Tensor:
         check_shape(self.cells.shape)

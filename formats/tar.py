@@ -9,7 +9,7 @@ from spcli.formats.stored import Contents
 
 def contents(source: Source) -> Contents:
     """Links are not followed."""
-    source.file.seek(0)
-    archive = tarfile.open(fileobj=source.file, mode="r:")  # noqa: SIM115
+    source.seekable.file.seek(0)
+    archive = tarfile.open(fileobj=source.seekable.file, mode="r:")  # noqa: SIM115
     entries = {entry.name: entry for entry in archive if entry.isfile()}
     return bundle.contents(source, entries, lambda entry: (archive.extractfile(entry), entry.size))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from spcli.formats.source import Source
-from spcli.formats.stored import Contents, Entries, Stored
-from spcli.formats.text.entries import Fields, read_batches
+from spcli.formats.stored import Contents, Entries, Stored, sorting_bytes
+from spcli.formats.text.entries import EntryReader, Fields
 from spcli.formats.text.lines import Lines, words_of
 from spcli.formats.text.numbers import show_number, whole_field
 from spcli.kernels.canonical import canonical
@@ -25,7 +25,7 @@ class Frostt(Stored):
     has_batches = True
 
     def __init__(self, source: Source) -> None:
-        self.lines, self.source = Lines(source.stream()), source
+        self.lines = Lines(source.stream())
         self.shape: Shape | None = None
         for line in self.lines:
             try:
@@ -36,7 +36,10 @@ class Frostt(Stored):
         else:
             raise Refusal("it is empty but for comments")
         self.layout = "csr" if len(self.fields.sizes) == 2 else "coo"
-        self.size, self.is_bounded = self.fields.size(source.size), self.shape is None
+        self.reader = EntryReader(self.lines, self.fields, source.size)
+        self.reader.look_ahead()
+        self.size = self.reader.most_entries * self.fields.entry_bytes
+        self.is_bounded = self.shape is None
 
     def read_header(self, line: str) -> bool:
         """Whether this line tells what the entries look like."""
@@ -56,14 +59,17 @@ class Frostt(Stored):
         return True
 
     def spec(self) -> Spec:
-        fields = self.fields
-        return Spec.sparse(fields.sizes, fields.dtype, fields.lines(self.source.size))
+        return Spec.sparse(self.fields.sizes, self.fields.dtype, self.reader.most_entries)
 
-    def batches(self, entries: int | None = None) -> Iterator[Entries]:
-        return read_batches(self.lines, self.fields, self.source.size, entries)
+    def loading_bytes(self) -> int:
+        sorting = sorting_bytes(self.fields.sizes, self.fields.dtype, self.reader.most_entries)
+        return self.reader.reading_bytes + sorting
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        return self.reader.batches(entries)
 
     def load(self) -> Tensor:
-        ((coords, values),) = self.batches()
+        coords, values = self.reader.read()
         shape = self.shape or tuple(int(indices.max()) + 1 for indices in coords)
         return canonical(Coo(shape, coords, values))
 

@@ -18,7 +18,8 @@ from test_binary_formats import CELLS, CSC, CSR, write_10x, write_matlab_73
 from test_recognition import bytes_of, pack, write_seurat
 
 from spcli.cli import run
-from spcli.commands.words.operands import read_operands
+from spcli.formats.blame import blamed
+from spcli.formats.reading import open_path, split_member
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense
 
@@ -83,8 +84,10 @@ def mutated(rng, content):
 
 
 def read_or_refuse(word):
+    path, member = split_member(word)
     try:
-        tensor = read_operands([word])[word].tensor
+        with blamed(word):
+            tensor = open_path(path).stored(member).load()
     except Refusal:
         return False
     if not isinstance(tensor, Dense):

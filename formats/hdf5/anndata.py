@@ -7,10 +7,12 @@ import numpy as np
 
 from spcli.formats.hdf5.datasets import write_arrays
 from spcli.formats.hdf5.nodes import Dataset, attribute, component, find, has, text_attribute
+from spcli.formats.seekable import Seekable
 from spcli.formats.sparse_arrays import Compressed
-from spcli.formats.stored import Lazy, Stored, checked_sizes, checked_values
-from spcli.kernels.cpu.device import cpu
+from spcli.formats.spool import require_disk
+from spcli.formats.stored import Stored, Whole, checked_sizes, checked_values, value_type
 from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.spec import Spec
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Dense
 
@@ -30,7 +32,8 @@ FOLDERS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
 VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0", "csr_matrix": "0.1.0", "csc_matrix": "0.1.0"}
 COMPONENTS = "data|indices|indptr"
 MARKS = {"encoding-type", "encoding-version", "_index", "column-order"}
-NAME_BYTES = 100  # of memory per row name, while it is written
+NAME_BYTES = 40  # of disk per row name
+NAMES_AT_ONCE = 1 << 15
 
 
 def _layout(node: Any) -> str:
@@ -42,9 +45,9 @@ def recognise(node: Any) -> bool:
     return isinstance(node, h5py.Group) and _layout(node) in ("csr", "csc")
 
 
-def read(group: Any, buffer: memoryview) -> Stored:
+def read(group: Any, content: Seekable) -> Stored:
     shape = checked_sizes(attribute(group, "shape", attribute(group, "h5sparse_shape")))
-    indptr, indices, data = (component(group, x, buffer) for x in ("indptr", "indices", "data"))
+    indptr, indices, data = (component(group, x, content) for x in ("indptr", "indices", "data"))
     order = (0, 1) if _layout(group) == "csr" else (1, 0)
     return Compressed(shape, indptr, indices, data, order, kind="AnnData")
 
@@ -56,14 +59,18 @@ def is_annotated(file: Any) -> bool:
     return "_index" in table.attrs or (isinstance(table, h5py.Dataset) and bool(table.dtype.names))
 
 
-def old_field(file: Any, member: str, buffer: memoryview) -> Stored | None:
+def old_field(file: Any, member: str, content: Seekable) -> Stored | None:
     """Before version 0.7, the arrays of obsm and varm were the fields of one dataset."""
     parent, _, name = member.rpartition("/")
     if not isinstance(table := find(file, parent), h5py.Dataset) or name not in (
         table.dtype.names or ()
     ):
         return None
-    return Lazy("dense", lambda: Dense(checked_values(Dataset(table, buffer).read()[name])))
+    records = Dataset(table, content)
+    field = records.dtype[name]
+    spec = Spec.dense(records.shape + field.shape, value_type(field.base))
+    peak = records.reading_bytes + spec.nbytes
+    return Whole("dense", lambda: Dense(checked_values(records.read()[name])), spec, peak)
 
 
 def _row_names(table: Any) -> Any:
@@ -77,7 +84,11 @@ def is_placeholder(path: str, dataset: Any) -> bool:
     """Whether a dataset is just the row numbers that stand in for names."""
     if path not in ("obs/_index", "var/_index") or not h5py.check_string_dtype(dataset.dtype):
         return False
-    return all(name == b"%d" % number for number, name in enumerate(dataset[()]))
+    return all(
+        name == b"%d" % number
+        for first in range(0, len(dataset), NAMES_AT_ONCE)
+        for number, name in enumerate(dataset[first : first + NAMES_AT_ONCE], first)
+    )
 
 
 def _mark(node: Any, encoding: str) -> Any:
@@ -88,11 +99,13 @@ def _mark(node: Any, encoding: str) -> Any:
 
 
 def _add_table(file: Any, name: str, rows: int) -> None:
-    cpu.require(NAME_BYTES * rows, f"naming the {rows:,} rows of {name}")
+    require_disk(NAME_BYTES * rows, f"naming the {rows:,} rows of {name}")
     table = _mark(file.create_group(name), "dataframe")
     table.attrs.update({"_index": "_index", "column-order": np.zeros(0)})
-    names = np.arange(rows).astype(f"S{len(str(rows))}").astype(object)
-    _mark(table.create_dataset("_index", data=names, dtype=h5py.string_dtype()), "string-array")
+    names = _mark(table.create_dataset("_index", (rows,), h5py.string_dtype()), "string-array")
+    for first in range(0, rows, NAMES_AT_ONCE):
+        numbers = np.arange(first, min(first + NAMES_AT_ONCE, rows))
+        names[first : first + numbers.size] = numbers.astype(f"S{len(str(rows))}").astype(object)
 
 
 def tables_for(member: str) -> tuple[str, ...]:

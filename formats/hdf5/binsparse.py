@@ -9,6 +9,7 @@ from spcli.formats import arrays
 from spcli.formats.binsparse import ARRAY_NAMES, FORMATS, SPARSE, VERSION, Level, described
 from spcli.formats.hdf5.datasets import write_arrays
 from spcli.formats.hdf5.nodes import component, text_attribute
+from spcli.formats.seekable import Seekable
 from spcli.formats.stored import Stored
 from spcli.kernels.stream import Stream
 
@@ -19,8 +20,8 @@ def recognise(node: Any) -> bool:
     return "binsparse" in node.attrs
 
 
-def read(group: Any, buffer: memoryview) -> Stored:
-    return described(text_attribute(group, "binsparse"), lambda x: component(group, x, buffer))
+def read(group: Any, content: Seekable) -> Stored:
+    return described(text_attribute(group, "binsparse"), lambda x: component(group, x, content))
 
 
 def write(group: Any, stream: Stream, compress: bool) -> None:

@@ -63,7 +63,7 @@ def _may_hold_tensors(group: Any) -> bool:
 def contents(source: Source) -> Contents:
     if source.head.startswith(JULIA_USER_BLOCKS):  # its datasets have their axes reversed
         raise foreign.JULIA.refusal()
-    buffer, file = source.buffer, open_checked(source)
+    content, file = source.seekable, open_checked(source)
     nodes = dict(walk(file, _may_hold_tensors))
     names = [path for path, node in nodes.items() if node is not None and is_tensor(node)]
     if convention_of(file):
@@ -79,11 +79,11 @@ def contents(source: Source) -> Contents:
         if name.strip("/").partition("/")[0] in octave:
             raise foreign.OCTAVE.refusal()
         if (node := find(file, name)) is None:
-            return anndata.old_field(file, name, buffer)
+            return anndata.old_field(file, name, content)
         if convention := convention_of(node):
-            stored: Stored = convention.read(node, buffer)
+            stored: Stored = convention.read(node, content)
             return stored
-        return DenseArray(Dataset(node, buffer)) if is_tensor(node) else None
+        return DenseArray(Dataset(node, content)) if is_tensor(node) else None
 
     def is_extra(path: str, node: Any) -> bool:
         owner, _, name = path.rpartition("/")

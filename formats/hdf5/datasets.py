@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from spcli.formats import arrays
-from spcli.kernels.cpu.device import cpu
+from spcli.formats.buffers import map_within_scratch
 from spcli.kernels.kernel import Array
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import DType
 
 ALIGNMENT = {"alignment_threshold": 1 << 12, "alignment_interval": 64}  # so datasets can be mapped
 CHUNK_BYTES = 1 << 20
+THREAD_BYTES = 6 * CHUNK_BYTES
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3
 
 
@@ -45,7 +46,7 @@ class Appender:
         is_last = self.written + part.size == len(self.dataset)
         ready = part.size if is_last else part.size - part.size % self.chunk
         pieces = (part[at : at + self.chunk] for at in range(0, ready, self.chunk))
-        for deflated in cpu.map(self.deflate, pieces):
+        for deflated in map_within_scratch(self.deflate, pieces, THREAD_BYTES):
             self.dataset.id.write_direct_chunk((self.written,), deflated)
             self.written += self.chunk
         self.waiting = part[ready:].copy()

@@ -10,6 +10,7 @@ from typing import Any
 
 import h5py
 
+from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
 
@@ -22,19 +23,20 @@ DAMAGED = "it is damaged: a heap of strings is inconsistent"
 ALIGNMENT = 8
 
 
-def _check_heap(rest: memoryview) -> None:
-    at, (_, size) = HEAP.size, HEAP.unpack_from(rest)
-    while at + OBJECT.size <= size <= len(rest):
-        number, length = OBJECT.unpack_from(rest, at)
+def _check_heap(content: Seekable, start: int) -> None:
+    at, (_, size) = HEAP.size, HEAP.unpack(content.read_at(start, HEAP.size).data)
+    heap = content.view(start, size)
+    while at + OBJECT.size <= size <= len(heap):
+        number, length = OBJECT.unpack_from(heap, at)
         step = OBJECT.size + length + -length % ALIGNMENT if number else length
         if not 0 < step <= size - at:
             raise Refusal(DAMAGED)
         at += step
 
 
-def _check_local_heap(rest: memoryview, base: memoryview) -> None:
-    size, block, address = LOCAL_HEAP.unpack_from(rest)
-    heap, seen = base[address : address + size], set()
+def _check_local_heap(content: Seekable, start: int, base: int) -> None:
+    size, block, address = LOCAL_HEAP.unpack(content.read_at(start, LOCAL_HEAP.size).data)
+    heap, seen = content.view(base + address, size), set()
     while block != NO_BLOCK and block + FREE_BLOCK.size <= len(heap):
         if block in seen:
             raise Refusal(DAMAGED)
@@ -43,27 +45,27 @@ def _check_local_heap(rest: memoryview, base: memoryview) -> None:
 
 
 class _CheckedFile(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
-        self.source, self.buffer, self.position = source, source.buffer, 0
-        self.base: memoryview | None = None  # from where addresses count
+    def __init__(self, content: Seekable) -> None:
+        self.content, self.position = content, 0
+        self.base: int | None = None  # from where addresses count
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, len(self.buffer))[whence]
+        self.position = offset + (0, self.position, self.content.size)[whence]
         return self.position
 
     def readinto(self, target: Any) -> int:
-        rest, target = self.buffer[self.position :], memoryview(target).cast("B")
-        count = self.source.read_into(self.position, target[: len(rest)]) if rest else 0
-        if self.base and bytes(target[:5]) == b"GCOL\x01":
-            _check_heap(rest)
-        elif self.base and bytes(target[:5]) == b"HEAP\0":
-            _check_local_heap(rest, self.base)
+        target = memoryview(target).cast("B")
+        count = self.content.read_into(self.position, target)
+        if self.base is not None and bytes(target[:5]) == b"GCOL\x01":
+            _check_heap(self.content, self.position)
+        elif self.base is not None and bytes(target[:5]) == b"HEAP\0":
+            _check_local_heap(self.content, self.position, self.base)
         self.position += count
         return count
 
 
 def open_checked(source: Source) -> Any:
-    file = h5py.File(raw := _CheckedFile(source), "r")
+    file = h5py.File(raw := _CheckedFile(source.seekable), "r")
     if file.id.get_create_plist().get_sizes() == (8, 8):  # as every common writer has it
-        raw.base = source.buffer[file.userblock_size :]
+        raw.base = file.userblock_size
     return file

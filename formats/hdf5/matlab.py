@@ -5,19 +5,28 @@ from typing import Any
 import h5py
 import numpy as np
 
+from spcli.formats.file_arrays import (
+    Converted,
+    FileArray,
+    RawArray,
+    Reshaped,
+    at_most,
+    with_axes_reversed,
+)
 from spcli.formats.hdf5.nodes import Dataset, attribute, component, has, text_attribute
+from spcli.formats.seekable import Seekable
+from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.stored import (
-    Lazy,
+    DenseArray,
     Stored,
     check_dense_shape,
     checked_sizes,
     checked_values,
     entries_in_use,
-    in_order,
 )
-from spcli.kernels.canonical import checked_csr
 from spcli.kernels.errors import Refusal
-from spcli.kernels.tensor import Dense, Tensor
+from spcli.kernels.kernel import Array
+from spcli.kernels.tensor import DType
 
 KIND = "MATLAB 7.3"
 COMPONENTS = "data|ir|jc"
@@ -33,34 +42,41 @@ def recognise(node: Any) -> bool:
     return text_attribute(node, "MATLAB_class") in CLASSES
 
 
-def read(node: Any, buffer: memoryview) -> Stored:
-    dtype = np.dtype(CLASSES[text_attribute(node, "MATLAB_class")])
+def _values(dataset: Dataset, dtype: DType) -> FileArray:
+    """In the type of their MATLAB class, unless they are complex."""
 
-    def values(dataset: Dataset) -> Any:
-        cells = checked_values(dataset.read())
+    def convert(cells: Array) -> Array:
+        cells = checked_values(cells)
         return cells if cells.dtype.kind == "c" else cells.astype(dtype, copy=False)
 
-    def load_dense() -> Tensor:
-        dataset = Dataset(node, buffer)
-        if not attribute(node, "MATLAB_empty"):
-            return Dense(values(dataset).T)
-        if 0 not in (shape := checked_sizes(dataset.read().ravel())):  # it holds its own shape
-            raise Refusal("it is marked as empty, but its shape has cells")
-        return Dense(np.zeros(check_dense_shape(shape, dtype), dtype))
+    return dataset if dataset.dtype == dtype else Converted(convert, dataset)
 
-    def load_sparse() -> Tensor:
-        indptr = component(node, "jc", buffer).read()
-        entries, height = entries_in_use(indptr), np.ravel(attribute(node, "MATLAB_sparse"))
-        shape = checked_sizes([*height.tolist(), indptr.size - 1])
-        rows, data = np.zeros(0, np.int32), np.zeros(0, dtype)
-        if has(node, "ir") or has(node, "data"):  # an all-zero matrix has neither
-            rows, data = (
-                component(node, "ir", buffer).read(),
-                values(component(node, "data", buffer)),
-            )
-            if rows.shape == data.shape and rows.ndim == 1:
-                rows, data = rows[:entries], data[:entries]
-        return in_order(checked_csr(shape[::-1], indptr, rows, data), shape, (1, 0))
 
-    is_dense = isinstance(node, h5py.Dataset)
-    return Lazy("dense", load_dense, KIND) if is_dense else Lazy("csc", load_sparse, KIND)
+def _dense(node: Any, content: Seekable, dtype: DType) -> Stored:
+    dataset = Dataset(node, content)
+    if not attribute(node, "MATLAB_empty"):
+        return DenseArray(with_axes_reversed(_values(dataset, dtype)), KIND)
+    if 0 not in (shape := checked_sizes(dataset.read().ravel())):  # it holds its own shape
+        raise Refusal("it is marked as empty, but its shape has cells")
+    return DenseArray(
+        Reshaped(RawArray(content, 0, 0, dtype), check_dense_shape(shape, dtype)), KIND
+    )
+
+
+def _sparse(group: Any, content: Seekable, dtype: DType) -> Stored:
+    indptr = component(group, "jc", content)
+    entries, height = entries_in_use(indptr), np.ravel(attribute(group, "MATLAB_sparse"))
+    shape = checked_sizes([*height.tolist(), indptr.cells - 1])
+    rows: FileArray = RawArray(content, 0, 0, indptr.dtype)
+    data: FileArray = RawArray(content, 0, 0, dtype)
+    if has(group, "ir") or has(group, "data"):  # an all-zero matrix has neither
+        rows = component(group, "ir", content)
+        data = _values(component(group, "data", content), dtype)
+        if rows.shape == data.shape:
+            rows, data = at_most(entries, rows), at_most(entries, data)
+    return Compressed(shape, indptr, rows, data, order=(1, 0), kind=KIND)
+
+
+def read(node: Any, content: Seekable) -> Stored:
+    dtype = np.dtype(CLASSES[text_attribute(node, "MATLAB_class")])
+    return (_dense if isinstance(node, h5py.Dataset) else _sparse)(node, content, dtype)

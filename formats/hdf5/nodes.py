@@ -9,11 +9,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from spcli.formats.stored import FileArray
+from spcli.formats.file_arrays import (
+    FileArray,
+)
+from spcli.formats.seekable import Seekable
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.tensor import DType
+from spcli.kernels.tensor import DType, Shape
 
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 MOST_SOFT_LINKS = 16
@@ -81,18 +84,31 @@ def _has_overlapping_fields(dtype: DType) -> bool:
     return any(start + size > after for (start, size), (after, _) in pairwise(fields))
 
 
+def _boxes(shape: Shape, first: int, last: int) -> Iterator[tuple[int | slice, ...]]:
+    """The few rectangular selections that make up a range of cells in row-major order."""
+    per_row = math.prod(shape[1:])
+    while first < last:
+        row, start = divmod(first, per_row)
+        if not start and (rows := (last - first) // per_row):
+            yield (slice(row, row + rows),)
+            first += rows * per_row
+        else:
+            end = min(per_row, start + last - first)
+            yield from ((row, *box) for box in _boxes(shape[1:], start, end))
+            first += end - start
+
+
 class Dataset(FileArray):
-    def __init__(self, dataset: Any, buffer: memoryview) -> None:
-        """`buffer` is the whole file."""
+    def __init__(self, dataset: Any, content: Seekable) -> None:
+        """`content` is the whole file."""
         if dataset.external or dataset.is_virtual:
             raise Refusal(f"{dataset.name} keeps its data in another file, which is not read")
         if dataset.shape is None or dataset.dtype.hasobject:
             raise Refusal(f"{dataset.name} does not hold numbers")
         if _has_overlapping_fields(dataset.dtype):
             raise Refusal(f"{dataset.name} is damaged: the fields of its type overlap")
-        self.dataset, self.buffer = dataset, buffer
+        self.dataset, self.content = dataset, content
         self.shape, self.dtype = dataset.shape, dataset.dtype
-        self.has_flat_parts = len(self.shape) == 1
 
     def check_filters(self) -> None:
         settings = self.dataset.id.get_create_plist()
@@ -110,7 +126,7 @@ class Dataset(FileArray):
             grid = (-(-size // step) for size, step in zip(self.shape, dataset.chunks, strict=True))
             complete = dataset.id.get_num_chunks() >= math.prod(grid)
         else:
-            complete = min(dataset.id.get_storage_size(), len(self.buffer)) >= self.nbytes
+            complete = min(dataset.id.get_storage_size(), self.content.size) >= self.nbytes
         if not complete:
             raise Refusal(f"{dataset.name} declares {self.nbytes:,} bytes that the file lacks")
 
@@ -121,9 +137,9 @@ class Dataset(FileArray):
     def read(self) -> Array:
         dataset = self.dataset
         if self.nbytes > SMALL and self.is_plain() and (start := dataset.id.get_offset()):
-            inside = start + self.nbytes <= len(self.buffer) and dataset.id.get_storage_size()
+            inside = start + self.nbytes <= self.content.size and dataset.id.get_storage_size()
             if inside and not start % self.dtype.itemsize:  # mapped, not copied
-                return np.ndarray(self.shape, self.dtype, self.buffer, start)
+                return np.ndarray(self.shape, self.dtype, self.content.view(start, self.nbytes))
         self.check_filters()
         self.check()
         cpu.require(self.nbytes, dataset.name)
@@ -175,15 +191,29 @@ class Dataset(FileArray):
             self.dtype
         )
 
+    @property
+    def chunk_bytes(self) -> int:
+        """For unpacking one chunk: as it is in the file, inflated, and unshuffled."""
+        is_filtered = self.dataset.chunks and self.dataset.id.get_create_plist().get_nfilters()
+        return 3 * math.prod(self.dataset.chunks) * self.dtype.itemsize if is_filtered else 0
+
+    @property
+    def reading_bytes(self) -> int:
+        return self.nbytes + min(cpu.threads * self.chunk_bytes, 3 * self.nbytes)
+
     def part(self, first: int, last: int) -> Array:
         self.check_filters()
-        return np.asarray(self.dataset[first:last])
+        cpu.claim(self.chunk_bytes, f"a chunk of {self.dataset.name}")
+        if not self.shape:
+            return self.read().ravel()[first:last]
+        parts = [self.dataset[box].ravel() for box in _boxes(self.shape, first, last)]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, self.dtype), *parts])
 
 
-def component(group: Any, name: str, buffer: memoryview) -> Dataset:
+def component(group: Any, name: str, content: Seekable) -> Dataset:
     """One of the arrays of a sparse tensor."""
     if not isinstance(node := find(group, name), h5py.Dataset):
         raise Refusal(f"it lacks the dataset {posixpath.join(group.name, name)}")
-    dataset = Dataset(node, buffer)
+    dataset = Dataset(node, content)
     dataset.check_written()
     return dataset

@@ -129,7 +129,7 @@ def _repack(source: Source, raw: BinaryIO) -> bool:
         has_link_to_root = h5o.get_info(old["/"].id).rc > 1  # which `_copy_objects` would break
         if has_link_to_root or source.size <= MOST_GROWTH * _content_bytes(old):
             return False
-        user_block = source.buffer[: old.userblock_size]
+        user_block = source.seekable.view(0, old.userblock_size)
         settings = {"userblock_size": len(user_block), "track_order": _tracks_order(old["/"])}
         with h5py.File(raw, "w", **settings, **ALIGNMENT) as new:
             _copy_objects(old, new)

@@ -4,11 +4,15 @@ from typing import Any
 
 import h5py
 
+from spcli.formats.file_arrays import (
+    with_axes_reversed,
+)
 from spcli.formats.hdf5.nodes import Dataset, attribute, component, find, has, text_attribute
+from spcli.formats.seekable import Seekable
 from spcli.formats.sparse_arrays import Compressed
-from spcli.formats.stored import Lazy, Stored, checked_sizes, checked_values
+from spcli.formats.stored import DenseArray, Stored, checked_sizes
 from spcli.kernels.errors import Refusal
-from spcli.kernels.tensor import Dense, Shape
+from spcli.kernels.tensor import Shape
 
 KIND = "h5Seurat"
 COMPONENTS = "data|indices|indptr"
@@ -42,8 +46,8 @@ def _shape(group: Any) -> Shape:
     return tuple(x.size for x in names)
 
 
-def read(node: Any, buffer: memoryview) -> Stored:
+def read(node: Any, content: Seekable) -> Stored:
     if isinstance(node, h5py.Dataset):
-        return Lazy("dense", lambda: Dense(checked_values(Dataset(node, buffer).read()).T), KIND)
-    indptr, indices, data = (component(node, x, buffer) for x in ("indptr", "indices", "data"))
+        return DenseArray(with_axes_reversed(Dataset(node, content)), KIND)
+    indptr, indices, data = (component(node, x, content) for x in ("indptr", "indices", "data"))
     return Compressed(_shape(node), indptr, indices, data, order=(1, 0), kind=KIND)

@@ -5,6 +5,7 @@ from typing import Any
 import h5py
 
 from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute
+from spcli.formats.seekable import Seekable
 from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.stored import Stored, checked_sizes
 from spcli.kernels.errors import Refusal
@@ -18,15 +19,15 @@ def recognise(node: Any) -> bool:
     return not isinstance(find(node, "indptr"), h5py.Group)
 
 
-def read(group: Any, buffer: memoryview) -> Stored:
+def read(group: Any, content: Seekable) -> Stored:
     """People save SciPy's arrays under these names too; there the pointers show the layout."""
     sizes = (
         attribute(group, "shape")
         if "shape" in group.attrs
-        else component(group, "shape", buffer).read()
+        else component(group, "shape", content).read()
     )
     shape = checked_sizes(sizes)
-    indptr, indices, data = (component(group, x, buffer) for x in ("indptr", "indices", "data"))
+    indptr, indices, data = (component(group, x, content) for x in ("indptr", "indices", "data"))
     is_10x = has(group, "barcodes") or has(group, "features") or has(group, "genes")
     layout = "csc" if is_10x else text_attribute(group, "format")
     if layout not in ("csr", "csc"):

@@ -1,11 +1,12 @@
 """Lines of 1-based indices and values -> arrays, or a refusal that names the line and the cause."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from spcli.formats.stored import Entries
+from spcli.formats.stored import Entries, in_batches
 from spcli.formats.text.line_kernels import line_parser
 from spcli.formats.text.lines import Lines, Slab
 from spcli.formats.text.numbers import field_value, is_whole, nearest, quoted, whole_field
@@ -14,9 +15,11 @@ from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import FLOAT64, INT64, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.limits import limits
 from spcli.kernels.tensor import DType, Shape, index_dtype
 
 GROWTH = 16  # of the arrays, when the file's size does not tell how long they will be
+UNCOUNTED_SHARE = 2  # of the scratch space, for entries that are read to count them
 COMMA_ADVICE = "; write decimals with a point, and separate fields by blanks"
 
 # Given some entries' coordinates and values: which are wrong, and why.
@@ -42,18 +45,11 @@ class Fields(NamedTuple):
     def most_lines(self, text_size: int) -> int:
         return text_size // (2 * (len(self.sizes) + self.width)) + 1
 
-    def lines(self, text_size: int) -> int:
-        """As many as the header declares, unless the text is too short for that."""
-        if self.declared is None:
-            return self.most_lines(text_size)
-        return min(self.declared, self.most_lines(text_size)) if text_size else self.declared
-
-    def size(self, text_size: int) -> int:
-        """Of the arrays, in bytes. Where no header tells, about that of the text."""
-        if self.declared is None:
-            return text_size
-        indices = sum(index_dtype(size).itemsize for size in self.sizes)
-        return self.lines(text_size) * (indices + self.dtype.itemsize)
+    @property
+    def entry_bytes(self) -> int:
+        """As it is parsed: with indices of one type, and integers in 64 bits."""
+        index = index_dtype(max(self.sizes, default=0)).itemsize
+        return len(self.sizes) * index + max(self.dtype.itemsize, INT64.itemsize)
 
 
 def _index_fault(word: str, axis: int, sizes: Shape) -> str | None:
@@ -98,7 +94,7 @@ class _Arrays:
         if self.used + more <= self.coords.shape[1]:
             return
         needed = self.used + more
-        each = len(self.coords) * self.coords.itemsize + self.values.itemsize
+        each = self.fields.entry_bytes
         cpu.require(needed * each, f"reading {needed:,} entries")
         # Pages that are never touched cost nothing.
         size = max(needed, min(self.likely, cpu.free_memory() // each), GROWTH * self.used)
@@ -166,29 +162,71 @@ class _Arrays:
         ) if ones else values
 
 
-def read_batches(
-    lines: Lines, fields: Fields, text_size: int, batch: int | None = None
-) -> Iterator[Entries]:
-    """Coordinates and values in the file's order: all at once, or about `batch` at a time.
+class EntryReader:
+    """Coordinates and values in the file's order. Integers may turn to floats between batches."""
 
-    `text_size` is the file's size, or 0 if unknown. Integers may turn to floats between batches.
-    """
-    likely = fields.most_lines(text_size)
-    arrays, total = _Arrays(fields, 2 * batch if batch else likely), 0
-    for slab in lines.slabs():
-        if fields.declared is not None and total + slab.entries > fields.declared:
-            cause = f"more entries than the {fields.declared:,} that the header declares"
-            words = slab.words(fields.declared - total)
-            cause = _fault(words, fields) if field_value(words[0]) is None else cause
-            raise slab.refusal(fields.declared - total, cause)
-        if batch and arrays.used >= batch:
-            yield arrays.finished()
-            arrays = _Arrays(arrays.fields, arrays.likely)
-        arrays.parse(slab)
-        total += slab.entries
-    if total < (fields.declared or 0):
-        raise Refusal(
-            f"it ends after {total:,} of the {fields.declared:,} entries that its header declares: "
-            "it is cut off, or the count is wrong"
-        )
-    yield arrays.finished()
+    def __init__(self, lines: Lines, fields: Fields, text_size: int) -> None:
+        """`text_size` is the file's size, or 0 if unknown."""
+        self.fields, self.text_size, self.slabs = fields, text_size, lines.slabs()
+        self.arrays = _Arrays(fields, fields.most_lines(text_size))
+        self.parsed, self.is_at_end = 0, False
+
+    def look_ahead(self) -> None:
+        """Where no header counts the entries, read them all if they are few enough to hold."""
+        if self.fields.declared is None:
+            self._parse(max(2, limits().scratch // (UNCOUNTED_SHARE * self.fields.entry_bytes)))
+
+    @property
+    def dtype(self) -> DType:
+        return self.arrays.fields.dtype
+
+    @property
+    def most_entries(self) -> int:
+        if self.is_at_end:
+            return self.parsed
+        most = self.fields.most_lines(self.text_size) if self.text_size else sys.maxsize
+        return most if self.fields.declared is None else min(most, self.fields.declared)
+
+    @property
+    def reading_bytes(self) -> int:
+        """For `read`. The values may be converted, and the arrays copied as they grow."""
+        each = self.fields.entry_bytes
+        return self.most_entries * (each + (INT64.itemsize if self.text_size else each))
+
+    def _parse(self, entries: int) -> None:
+        """Until so many entries are held, or the text ends."""
+        declared = self.fields.declared
+        while self.arrays.used < entries and not self.is_at_end:
+            if (slab := next(self.slabs, None)) is None:
+                self.is_at_end = True
+                break
+            if declared is not None and (room := declared - self.parsed) < slab.entries:
+                cause = f"more entries than the {declared:,} that the header declares"
+                words = slab.words(room)
+                is_text = field_value(words[0]) is None
+                raise slab.refusal(room, _fault(words, self.fields) if is_text else cause)
+            self.arrays.parse(slab)
+            self.parsed += slab.entries
+        if self.is_at_end and self.parsed < (declared or 0):
+            raise Refusal(
+                f"it ends after {self.parsed:,} of the {declared:,} entries that its header "
+                "declares: it is cut off, or the count is wrong"
+            )
+
+    def _take(self) -> Entries:
+        held, self.arrays = self.arrays, _Arrays(self.arrays.fields, 0)
+        return held.finished()
+
+    def read(self) -> Entries:
+        self._parse(sys.maxsize)
+        return self._take()
+
+    def batches(self, entries: int) -> Iterator[Entries]:
+        while self.arrays.used or not self.is_at_end:
+            self._parse(1)
+            yield from in_batches(self._take(), entries)
+
+
+def read_batches(lines: Lines, fields: Fields, text_size: int) -> Iterator[Entries]:
+    """All the entries, as one batch."""
+    yield EntryReader(lines, fields, text_size).read()

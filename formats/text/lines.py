@@ -17,6 +17,7 @@ LONGEST_LINE = 1 << 20
 PIECE = 1 << 17  # bytes that a thread parses at a time
 PIECES_PER_THREAD = 16
 LARGEST_SLAB = 1 << 25
+SLABS_IN_SCRATCH = 16  # there are two, and an entry may take eight times the bytes of its line
 PADDING = 16  # the parser reads whole words
 
 
@@ -100,7 +101,7 @@ class Lines:
     def slabs(self) -> Iterator[Slab]:
         """The rest of the text. A slab's buffer is reused once the next slab is asked for."""
         largest = min(PIECE * PIECES_PER_THREAD * cpu.threads, LARGEST_SLAB)
-        largest = max(PIECE, min(largest, limits().scratch // 4))
+        largest = max(PIECE, min(largest, limits().scratch // SLABS_IN_SCRATCH))
         for buffer, size in cpu.ahead(self._fill(largest)):
             if not size:
                 raise _too_long(self.number + 1)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spcli.formats.buffers import map_within_scratch
 from spcli.formats.text.powers import SINGLE, UNSIGNED, power_table, value_kind
 from spcli.formats.text.print_kernels import SLACK, line_printer, quad_table
 from spcli.kernels.cpu.device import cpu
@@ -14,6 +15,7 @@ from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Csr, Dense, Tensor
 
 PIECE = 1 << 15  # entries; their text should still be in cache when it is written
+PIECES_PER_THREAD = 4  # two wait as text, and their indices take as much again
 VALUE_WIDTH = 25  # characters, with the blank after it
 NO_COLUMNS = np.zeros(0, np.int32)
 
@@ -41,8 +43,12 @@ def _pieces(tensor: Tensor, offset: int, transposed: bool) -> Iterator[Piece]:
         last = min(first + PIECE, tensor.nnz)
         if isinstance(tensor, Csr) and by_rows:
             top, bottom = np.searchsorted(tensor.indptr, (first + 1, last))
-            indptr = np.clip(tensor.indptr[top - 1 : bottom + 1], first, last) - first
-            own = [*unravel(np.arange(top - 1, bottom), tensor.shape[:-1])]
+            if bottom - top < PIECE:
+                rows = np.arange(top - 1, bottom)
+            else:  # most of them are empty
+                rows = np.unique(tensor.indptr.searchsorted(np.arange(first, last), "right") - 1)
+            indptr = np.append(np.maximum(tensor.indptr[rows], first), last) - first
+            own = [*unravel(rows, tensor.shape[:-1])]
             own.append(tensor.columns[first:last])
         else:
             indptr = np.arange(last - first + 1) if len(coords) > 1 else np.array([0, last - first])
@@ -58,6 +64,7 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
     kind, tables = value_kind(stream.dtype), (power_table(round_up=True), quad_table())
     fields = with_values * (1 + (stream.dtype.kind == "c"))
     index_width = sum(len(str(size)) + 1 for size in stream.shape)
+    text_bytes = PIECE * (index_width + fields * VALUE_WIDTH) + SLACK
     spare: list[Array] = []  # buffers are reused, since fresh memory costs page faults
 
     def render(piece: Piece) -> tuple[Array, int]:
@@ -66,7 +73,7 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
         try:
             text = spare.pop()
         except IndexError:
-            text = np.empty(PIECE * (index_width + fields * VALUE_WIDTH) + SLACK, np.uint8)
+            text = np.empty(text_bytes, np.uint8)
         runs, size = piece.indptr.size - 1, np.zeros(1, np.int64)
         leading = len(piece.leading), np.array(piece.leading, np.int64)
         last = (0, NO_COLUMNS) if piece.columns is None else (1, piece.columns)
@@ -76,6 +83,7 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
         return text, int(size[0])
 
     for offset, block in stream.placed():
-        for text, size in cpu.map(render, _pieces(block, offset, stream.layout == "csc")):
+        pieces = _pieces(block, offset, stream.layout == "csc")
+        for text, size in map_within_scratch(render, pieces, PIECES_PER_THREAD * text_bytes):
             yield text[:size].data
             spare.append(text)
