@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import FLOAT64, INT64, agrees, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
@@ -40,7 +41,7 @@ def sum_in_parts(parts: Iterable[Array], dtype: DType) -> Array:
     """As `canonical` sums the duplicates of one position, for more of them than fit in memory."""
     from spcli.kernels.cpu.totals import Totals
 
-    totals, estimates = Totals(plus, 1, dtype), Totals(plus, 1, FLOAT64)
+    totals, estimates = Totals(cpu, plus, 1, dtype), Totals(cpu, plus, 1, FLOAT64)
     for part in parts:
         totals.add(slots := np.zeros(part.size, np.int32), part)
         if dtype.kind in "iu":

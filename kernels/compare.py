@@ -48,6 +48,14 @@ def _errors(a: Array, b: Array) -> Array:
     return errors
 
 
+def _largest(errors: Array, count: int) -> Array:
+    """Where the `count` largest errors are, in descending order of error."""
+    if errors.size <= count:
+        return np.argsort(-errors, kind="stable")
+    top = np.argpartition(-errors, count)[:count]
+    return top[np.lexsort((top, -errors[top]))]
+
+
 def compare(
     a: Tensor, b: Tensor, rtol: float, atol: float, patterns: bool, listed: int
 ) -> dict[str, Finding]:
@@ -72,12 +80,7 @@ def compare(
     for kind, side in KINDS.items():
         entries = np.flatnonzero((sides == side) & (wrong | (patterns and kind != "differing")))
         errors = _errors(x[entries], y[entries])
-        top = (
-            np.argpartition(-errors, listed)[:listed]
-            if entries.size > listed
-            else np.arange(entries.size)
-        )
-        top = top[np.lexsort((top, -errors[top]))]
+        top = _largest(errors, listed)
         worst = [
             Difference(
                 position, x[p] if side & IN_A else None, y[p] if side & IN_B else None, float(error)

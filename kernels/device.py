@@ -1,11 +1,13 @@
-"""What host code needs from a device, and which device holds an array."""
+"""What host code needs from a device, and which device holds an array.
+
+This class is the only way in which devices differ. Its methods are carried out in cpu/ and gpu/.
+"""
 
 from __future__ import annotations
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +17,11 @@ from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
-    from spcli.kernels.tensor import Csr
+    from spcli.kernels.tensor import Csr, Shape
 
 ALWAYS_FREE = 1 << 26  # bytes; smaller allocations skip the question to the operating system
 
-_owners: dict[type, Device] = {}
+_owners: dict[type, Device] = {}  # by the type of their arrays
 
 
 class Device(ABC):
@@ -28,7 +30,6 @@ class Device(ABC):
     name: str
     slice_size: int  # units of work that one thread takes at a time
     bulk_size = 1  # the step of a plain pass: a GPU wants neighbours to touch neighbouring cells
-    strand_length = 0  # terms of a shared sum that one thread takes; 0 if sums are not shared
     compile_seconds = 0.0  # spent so far on compiling and loading kernels
     compiling = False
 
@@ -65,6 +66,16 @@ class Device(ABC):
         """Sort entries by row, stably, into (indptr, columns, values) of `count` rows."""
 
     @abstractmethod
+    def rank_positions(
+        self, coords: Sequence[Array], sizes: Shape
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """Each entry's rank among the distinct positions, and the coordinates of each rank."""
+
+    @abstractmethod
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
+        """For each segment, its values combined in 64 bits. Integers come as int64."""
+
+    @abstractmethod
     def reduce_scattered(
         self, combine: Kernel, slots: Array, count: int, values: Array
     ) -> tuple[Array, Array]:
@@ -75,12 +86,32 @@ class Device(ABC):
         """The sum of the rows of a dense, row-major matrix, in 64 bits."""
 
     @abstractmethod
+    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
+        """For each row of A @ B, its scalar products, and the longest row of B that it uses."""
+
+    @abstractmethod
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         """A @ B, where row i takes work[i + 1] - work[i] scalar products."""
 
     @abstractmethod
     def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
         """The number of entries in each row of A @ B."""
+
+    @abstractmethod
+    def spmm(self, a: Csr, b: Array, width: int) -> Array:
+        """A @ B, where `b` is a flat, row-major matrix of `width` columns. Neither is empty."""
+
+    @abstractmethod
+    def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
+        """The values of A @ B, or of A @ B.T, at the mask's entries."""
+
+    @abstractmethod
+    def dense_dots(self, a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        """out[p] = a[a_rows[p]] . b[b_rows[p]], for two dense matrices."""
+
+    @abstractmethod
+    def mixed_dots(self, a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        """As `dense_dots`, for a sparse and a dense matrix."""
 
     @abstractmethod
     def dense_product(self, a: Array, b: Array) -> Array:
@@ -99,6 +130,7 @@ class Device(ABC):
         return function(*arrays)
 
     def slices(self, work: int) -> int:
+        """The number of slices into which a launch cuts this work by default."""
         return -(-work // self.slice_size)
 
     def require(self, size: int, what: str = "the result") -> None:
@@ -127,30 +159,19 @@ class Device(ABC):
         return array
 
     def _require_array(self, shape: int | tuple[int, ...], dtype: Any) -> None:
-        sizes, itemsize = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype).itemsize
+        sizes = shape if isinstance(shape, tuple) else (shape,)
+        itemsize = np.dtype(dtype).itemsize
         if (cells := math.prod(sizes)) * itemsize > ALWAYS_FREE:
             self.require(cells * itemsize, f"an array of {cells:,} values")
         check_dense_shape(sizes, itemsize)
 
 
 def check_dense_shape(shape: tuple[int, ...], itemsize: int) -> None:
-    """NumPy's limit holds even for an array with no cells."""
+    """Refuse a shape beyond NumPy's limit, which holds even for an array with no cells."""
     if math.prod(filter(None, shape)) * itemsize >= 1 << 63:
         raise Refusal(f"a dense tensor cannot have the shape {show_shape(shape)}")
 
 
 def device_of(array: Array) -> Device:
-    return _owners.get(type(array)) or open_device("cpu")
-
-
-def open_device(name: str) -> Device:
-    """The device called `cpu`, `gpu` or `gpu:N`."""
-    if name == "cpu":
-        from spcli.kernels.cpu.device import cpu
-
-        return cpu
-    if match := re.fullmatch(r"gpu(?::([0-9]+))?", name):
-        from spcli.kernels.gpu.device import open_gpu
-
-        return open_gpu(int(match[1] or 0))
-    raise Refusal(f"unknown device '{name}': use cpu, gpu or gpu:N")
+    """The device that holds an array. What no other device owns is on the host."""
+    return _owners.get(type(array)) or _owners[np.ndarray]

@@ -20,6 +20,7 @@ Draw = Callable[[Generator, int, int], Array]  # of an axis's size and a count
 CROWDED = 4  # cells per entry, below which choosing beats drawing again and again
 BAND_CELLS_PER_ENTRY = 2
 LARGEST_INTEGER = 9
+SPARE_DRAWS = 16  # in each later round, so that the last few entries do not take many
 SKEWED_ROUNDS = 8  # after these, R-MAT's likely cells are used up, and the rest is uniform
 
 
@@ -39,7 +40,9 @@ def _drawn(rng: Generator, shape: Shape, entries: int, draw: Draw) -> Sparse:
     chosen: Sparse = empty_like(shape, np.dtype(np.int8))
     rounds, success = 0, 1.0
     while missing := entries - chosen.nnz:
-        count = min(entries, math.ceil(1.1 * missing / success)) + 16 * (rounds > 0)
+        count = min(entries, math.ceil(1.1 * missing / success))
+        if rounds:
+            count += SPARE_DRAWS
         coords = tuple(
             (draw if rounds < SKEWED_ROUNDS else _even)(rng, size, count) for size in shape
         )
@@ -112,12 +115,11 @@ def stencil(rng: Generator, shape: Shape, entries: int) -> Sparse:
 
 
 def _values(rng: Generator, count: int, dtype: DType) -> Array:
-    """None is zero."""
+    """Random values, of which none is zero."""
     if dtype.kind in "biu":
-        return rng.integers(
-            1, 1 if dtype.kind == "b" else LARGEST_INTEGER, count, dtype, endpoint=True
-        )
-    parts = rng.random(count * (1 + (dtype.kind == "c")), np.finfo(dtype).dtype)
+        largest = 1 if dtype.kind == "b" else LARGEST_INTEGER
+        return rng.integers(1, largest, count, dtype, endpoint=True)
+    parts = rng.random(2 * count if dtype.kind == "c" else count, np.finfo(dtype).dtype)
     return np.subtract(1, parts, out=parts).view(dtype)
 
 

@@ -18,7 +18,7 @@ from spcli.kernels.tensor import Csr, Sparse, Tensor
 
 
 def value_range(tensor: Tensor) -> dict[str, Any]:
-    """Of the stored values that are not NaN; of their magnitudes if they are complex."""
+    """The range of the stored values, or of complex ones' magnitudes. NaNs are counted apart."""
     values = abs(tensor.values) if tensor.dtype.kind == "c" else tensor.values
     nans = int(np.count_nonzero(values != values))
     if nans == values.size:
@@ -43,13 +43,12 @@ def row_figures(tensor: Sparse) -> dict[str, Any] | None:
 
 
 def symmetry(matrix: Sparse) -> str | None:
-    """`structural` where only the pattern is symmetric."""
+    """Name a square matrix's symmetry. It is `structural` where only the pattern has one."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         return None
     mirrored = permute(matrix, (1, 0))
-    if np.count_nonzero(ours := matrix.values) == np.count_nonzero(
-        theirs := restrict(mirrored, matrix).values
-    ):
+    ours, theirs = matrix.values, restrict(mirrored, matrix).values
+    if np.count_nonzero(ours) == np.count_nonzero(theirs):
         images = {"symmetric": theirs}
         if matrix.dtype.kind in "ifc":
             # The least integer is its own negative, as only zero should be.

@@ -8,7 +8,7 @@ from functools import cache
 import numba
 import numpy as np
 
-from spcli.kernels.cpu.device import PerThread
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.kernel import is_kernel, references
 
 WORKERS = 2  # that take turns, each with scratch space of its own

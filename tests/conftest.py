@@ -11,8 +11,8 @@ import pytest
 os.environ["NUMBA_OPT"] = "0"  # the bounds-checked kernels compile sooner, and inputs are small
 
 from spcli.cli import run
+from spcli.kernels import open_device
 from spcli.kernels.cpu.device import Cpu, cpu
-from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal
 
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -122,3 +122,11 @@ def shell(folder):
         return Outcome(done.returncode, done.stdout, done.stderr.decode())
 
     return call
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as running:
+        yield running

@@ -10,8 +10,8 @@ from gpu_inputs import VALUE_TYPES, assert_equal, csr_of, forward, graded, stair
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
+from spcli.kernels.gpu import sampled, strands
 from spcli.kernels.gpu.spgemm import Product, Tuning, cuda_source
-from spcli.kernels.primitives import sampled, strands
 from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.tensor import Coo, Csr, Dense

@@ -6,6 +6,7 @@ import pytest
 from cases import FUNCTIONS, map_, random_cases
 from oracle import DTYPES, assert_same, dense, masked_of, random_masked, sparse
 
+from spcli.kernels.cpu import rank
 from spcli.kernels.layout import to_layout
 from spcli.kernels.ops import OPS
 from spcli.kernels.ops.map import Map
@@ -36,7 +37,7 @@ def test_op_equals_numpy_when_only_occurring_indices_are_numbered(name, device, 
     """The way of hypersparse tensors, on small ones."""
     monkeypatch.setattr(fold, "pointer_limit", lambda entries: 1)
     check_cases(name, device, 80)
-    monkeypatch.setattr(fold, "BITS_PER_ENTRY", 0)
+    monkeypatch.setattr(rank, "BITS_PER_ENTRY", 0)
     check_cases(name, device, 40)
 
 

@@ -148,7 +148,10 @@ def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, feature
     Arrays are bare pointers, which spares every access the test for a negative index.
     """
     names = [f"p{number}" for number in range(len(signature))]
-    uses = [name + "[0]" * (kind[0] == "&") for name, kind in zip(names, signature, strict=True)]
+    uses = [
+        f"{name}[0]" if kind.startswith("&") else name
+        for name, kind in zip(names, signature, strict=True)
+    ]
     scope = {"kernel": _jit(kernel), "fetch_add": intrinsic(_fetch_add)}
     exec(ENTRY.format(parameters=", ".join(names), arguments=", ".join(uses)), scope)
     parameters = [

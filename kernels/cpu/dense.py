@@ -3,11 +3,17 @@
 BLAS runs on our threads, so that no command pays for starting its own.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 BLOCK_PRODUCTS = 1 << 24  # scalar products that repay a thread's call to BLAS
 NARROW_TERMS = 512  # summed in single precision, before their total joins one in double
@@ -38,7 +44,7 @@ def _multiply(a: Array, b: Array, out: Array) -> None:
         out[:, first : first + height] = _in_pieces(a[:, first : first + height], b)
 
 
-def dense_product(a: Array, b: Array) -> Array:
+def dense_product(cpu: Cpu, a: Array, b: Array) -> Array:
     out = cpu.empty((*a.shape[:2], b.shape[2]), a.dtype)
     parts = min(cpu.threads, 1 + a.size * b.shape[2] // BLOCK_PRODUCTS)
     axis = 0 if len(a) >= parts else 1

@@ -1,72 +1,38 @@
-"""The CPU as a device: compiled kernels on a pool of threads."""
+"""The CPU as a device. Each algorithm is imported when it is first used, to keep start-up short."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import copy_context
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spcli.kernels.cpu import resources
+from spcli.kernels.cpu.launch import parameter_kind, run_slices
+from spcli.kernels.cpu.threads import Item, Result, map_on_threads, one_ahead
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
     from spcli.kernels.cpu.loader import Loader
-    from spcli.kernels.tensor import Csr
+    from spcli.kernels.tensor import Csr, Shape
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-MAX_THREADS = 1024
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
-
-
-class PerThread(NamedTuple):
-    """A kernel argument that stands for zeroed scratch space, private to each thread."""
-
-    size: int
-    dtype: Any
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.size * np.dtype(self.dtype).itemsize)
-
-
-def _kind(argument: Any) -> str:
-    if isinstance(argument, int):
-        return "int"
-    if isinstance(argument, np.ndarray) and not argument.flags.c_contiguous:
-        raise TypeError("kernels take contiguous arrays")
-    name = str(np.dtype(argument.dtype).char).replace("?", "B")
-    return ("&" if isinstance(argument, np.generic) else "*") + name
-
-
-def _thread_pool(threads: int) -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor  # 9 ms that small jobs never need
-
-    return ThreadPoolExecutor(threads, initializer=np.seterr, initargs=("ignore",))
 
 
 class Cpu(Device):
     name = "cpu"
     slice_size = 1 << 14
-    bulk_size = 0
+    bulk_size = 0  # which stands for `slice_size`
 
     def __init__(self) -> None:
         super().__init__(np)
         self.cores = resources.usable_cores()
         self._lock = threading.Lock()
         self._loader: Loader | None = None
-        self._pool: ThreadPoolExecutor | None = None
         self._linked: dict[tuple[Kernel, tuple[str, ...]], Any] = {}
 
     @property
@@ -74,6 +40,7 @@ class Cpu(Device):
         return limits().threads or self.cores
 
     def _load(self, kernel: Kernel, signature: tuple[str, ...]) -> Any:
+        """The kernel as a function to call, compiled first if the cache lacks it."""
         with self._lock:
             if (kernel, signature) not in self._linked:
                 began = time.perf_counter()
@@ -91,65 +58,19 @@ class Cpu(Device):
     def launch(self, kernel: Kernel, work: int, *arguments: Any, step: int = 0) -> None:
         if not work:
             return
-        step = step or self.slice_size
-        entry = self._load(kernel, tuple(map(_kind, arguments)))
-        counter = np.zeros(1, np.int64)
-        threads = min(self.threads, -(-work // step))
-        if scratch := sum(x.nbytes for x in arguments if isinstance(x, PerThread)):
-            threads = max(1, min(threads, limits().scratch // scratch))
-
-        def take_slices() -> None:
-            own = [np.zeros(*x) if isinstance(x, PerThread) else x for x in arguments]
-            own = [
-                x if isinstance(x, int) else np.asarray(x)
-                for x in (counter, work, step, threads, *own)
-            ]
-            entry(*(x if isinstance(x, int) else x.__array_interface__["data"][0] for x in own))
-
-        helpers = []
-        for _ in range(threads - 1):
-            self._pool = self._pool or _thread_pool(MAX_THREADS)
-            helpers.append(self._pool.submit(take_slices))
-        take_slices()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        entry = self._load(kernel, tuple(map(parameter_kind, arguments)))
+        run_slices(entry, work, step or self.slice_size, arguments, self.threads)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Apply a function on several threads. Results come in order, and few wait unread."""
-        rest = iter(items)
-        first = list(islice(rest, 2))
-        if len(first) < 2 or self.threads == 1:
-            yield from map(function, chain(first, rest))
-            return
-        pool = _thread_pool(self.threads)
-        pending: deque[Future[Result]] = deque()
-        try:
-            for item in chain(first, rest):
-                pending.append(pool.submit(copy_context().run, function, item))
-                if len(pending) > 2 * self.threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        """Apply a function on several threads. Results come in order."""
+        yield from map_on_threads(function, items, self.threads)
 
     def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
-        """From the third item on, each is made on another thread while the one before is in use."""
-        yield from islice(items, 1)
-        if (item := next(items, None)) is None:
-            return
-        pool = _thread_pool(1)
-        try:
-            while item is not None:
-                coming = pool.submit(copy_context().run, lambda: next(items, None))
-                yield item
-                item = coming.result()
-        finally:
-            pool.shutdown(wait=False)
+        """Yield the items, while another thread makes the next."""
+        return one_ahead(items)
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """In pieces, on all threads: temporaries then stay in cache. 0-D arrays broadcast."""
+        """Work in pieces, on all threads, so temporaries stay in cache. 0-D arrays broadcast."""
         size, piece = max(array.size for array in arrays), VALUE_SLICES * self.slice_size
         if size <= piece or any(array.shape not in ((), (size,)) for array in arrays):
             return function(*arrays)
@@ -181,19 +102,31 @@ class Cpu(Device):
     def argsort(self, keys: Array, extent: int) -> Array:
         from spcli.kernels.cpu.group import argsort
 
-        return argsort(keys, extent)
+        return argsort(self, keys, extent)
 
     def group(self, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
         from spcli.kernels.cpu.group import group
 
-        return group(rows, count, columns, values)
+        return group(self, rows, count, columns, values)
+
+    def rank_positions(
+        self, coords: Sequence[Array], sizes: Shape
+    ) -> tuple[Array, tuple[Array, ...]]:
+        from spcli.kernels.cpu.rank import rank_positions
+
+        return rank_positions(self, coords, sizes)
+
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
+        from spcli.kernels.cpu.segments import reduce_in_pieces
+
+        return reduce_in_pieces(self, combine, indptr, values)
 
     def reduce_scattered(
         self, combine: Kernel, slots: Array, count: int, values: Array
     ) -> tuple[Array, Array]:
         from spcli.kernels.cpu.totals import Totals
 
-        totals = Totals(combine, count, values.dtype)
+        totals = Totals(self, combine, count, values.dtype)
         totals.add(slots, values)
         return totals.finish(), totals.counts
 
@@ -205,22 +138,47 @@ class Cpu(Device):
     def top_k_product(self, a: Csr, b: Csr, k: int) -> Csr:
         from spcli.kernels.cpu.top_k import top_k_product
 
-        return top_k_product(a, b, k)
+        return top_k_product(self, a, b, k)
+
+    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
+        from spcli.kernels.primitives.spgemm import measure_by_rows
+
+        return measure_by_rows(a, b)
 
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         from spcli.kernels.cpu.spgemm import spgemm
 
-        return spgemm(a, b, work)
+        return spgemm(self, a, b, work)
 
     def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
         from spcli.kernels.cpu.spgemm import product_row_lengths
 
-        return product_row_lengths(a, b, work)
+        return product_row_lengths(self, a, b, work)
+
+    def spmm(self, a: Csr, b: Array, width: int) -> Array:
+        from spcli.kernels.cpu.spmm import spmm_by_rows
+
+        return spmm_by_rows(self, a, b, width)
+
+    def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
+        from spcli.kernels.cpu.masked import masked_by_rows
+
+        return masked_by_rows(self, a, b, mask, transpose_b)
+
+    def dense_dots(self, a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        from spcli.kernels.primitives.dots import whole_dense_dots
+
+        return whole_dense_dots(a, a_rows, b, b_rows)
+
+    def mixed_dots(self, a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        from spcli.kernels.cpu.mixed_dots import mixed_dots
+
+        return mixed_dots(self, a, a_rows, b, b_rows)
 
     def dense_product(self, a: Array, b: Array) -> Array:
         from spcli.kernels.cpu.dense import dense_product
 
-        return dense_product(a, b)
+        return dense_product(self, a, b)
 
 
 cpu = Cpu()

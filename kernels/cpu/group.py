@@ -5,13 +5,20 @@ being written at once. Each bucket is then sorted on its own, in cache. Where wr
 together anyway, and a counter per row and per thread is cheap, each row is its own bucket.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from spcli.kernels.cpu.device import PerThread, cpu
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.tensor import index_dtype
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 BUCKET_BITS = 10
 RADIX_BITS = 20  # of a wide key, per round of `argsort`
@@ -76,7 +83,7 @@ def stays_local(rows: Array) -> bool:
     return all(np.count_nonzero(np.diff(np.sort(near))) < WINDOW // 4 for near in windows)
 
 
-def group(rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
+def group(cpu: Cpu, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
     entries, bits = rows.size, as_bits(values)
     if not entries:
         return cpu.zeros(count + 1, np.int64), columns, values
@@ -108,7 +115,7 @@ def group(rows: Array, count: int, columns: Array, values: Array) -> tuple[Array
     return indptr, out[0], out[1].view(values.dtype)
 
 
-def argsort(keys: Array, extent: int) -> Array:
+def argsort(cpu: Cpu, keys: Array, extent: int) -> Array:
     """Radix sort, least significant digit first."""
     order = np.arange(keys.size, dtype=index_dtype(keys.size))
     width = max(1, (extent - 1).bit_length())
@@ -116,5 +123,5 @@ def argsort(keys: Array, extent: int) -> Array:
     digit_bits = -(-width // -(-width // widest))
     for shift in range(0, width, digit_bits):
         digits = ((keys >> shift) & ((1 << digit_bits) - 1)).astype(np.int32, copy=False)
-        _, order, keys = group(digits, 1 << digit_bits, order, keys)
+        _, order, keys = group(cpu, digits, 1 << digit_bits, order, keys)
     return order

@@ -4,16 +4,22 @@ For A @ B, each entry of A leads to a row of B, which is matched against the mas
 A @ B.T, each entry of the mask does, and is matched against A's row. Both sum in one order.
 """
 
-from functools import cache
+from __future__ import annotations
 
-from spcli.kernels.cpu.device import PerThread, cpu
+from functools import cache
+from typing import TYPE_CHECKING
+
 from spcli.kernels.cpu.intrinsics import prefetch
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.search import lower_bound, row_at
 from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.tensor import Csr, index_dtype
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 SEARCH_COST = 16  # a binary search, in look-ups of a table
 
@@ -65,7 +71,7 @@ def _triangles(meet: Kernel) -> Kernel:
     return triangles_slice
 
 
-def masked_by_rows(a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
+def masked_by_rows(cpu: Cpu, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
     lead, mark, meet = (mask, a, add_to_leading) if transpose_b else (a, mask, add_to_marked)
     work, out = measure(lead, b)[0], cpu.zeros(mask.nnz, widest(a.dtype))
     patterns = lead.indptr, lead.columns, mark.indptr, mark.columns, b.indptr, b.columns

@@ -1,13 +1,25 @@
-"""Numbering the keys that occur, through a bitmap of all keys. It is faster than sorting them."""
+"""Numbering the positions that occur, through a bitmap of all. It is faster than sorting them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.intrinsics import U64, set_bits
 from spcli.kernels.cpu.spgemm import drain_word, set_bit
 from spcli.kernels.kernel import Array, kernel
+from spcli.kernels.primitives.coordinates import ravel, unravel
+from spcli.kernels.primitives.rank import rank_by_sorting
 from spcli.kernels.primitives.rows import running_total
-from spcli.kernels.tensor import index_dtype
+from spcli.kernels.tensor import Shape, index_dtype
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
+
+BITS_PER_ENTRY = 64  # up to which a bitmap of all positions is affordable
 
 
 @kernel
@@ -31,7 +43,7 @@ def list_keys(begin: int, end: int, bitmap: Array, before: Array, distinct: Arra
         drain_word(bitmap, word, distinct, before[word])
 
 
-def rank(keys: Array, extent: int) -> tuple[Array, Array]:
+def _rank_by_bitmap(cpu: Cpu, keys: Array, extent: int) -> tuple[Array, Array]:
     """Each key's rank among the distinct keys, and those in order."""
     words = (extent >> 6) + 1
     pieces = max(1, min(cpu.threads, keys.size // words))  # each has a bitmap of its own
@@ -39,10 +51,19 @@ def rank(keys: Array, extent: int) -> tuple[Array, Array]:
     cpu.launch(mark_keys, keys.size, keys, words, step, bitmaps, step=step)
     bitmap = np.bitwise_or.reduce(bitmaps)
     before = running_total(np.bitwise_count(bitmap))
-    ranks, distinct = (
-        cpu.empty(keys.size, index_dtype(keys.size)),
-        cpu.empty(int(before[-1]), keys.dtype),
-    )
+    ranks = cpu.empty(keys.size, index_dtype(keys.size))
+    distinct = cpu.empty(int(before[-1]), keys.dtype)
     cpu.launch(rank_keys, keys.size, keys, bitmap, before, ranks)
     cpu.launch(list_keys, words, bitmap, before, distinct)
     return ranks, distinct
+
+
+def rank_positions(
+    cpu: Cpu, coords: Sequence[Array], sizes: Shape
+) -> tuple[Array, tuple[Array, ...]]:
+    """`Device.rank_positions`, by sorting if a bitmap would be too large."""
+    cells = math.prod(sizes)
+    if cells > BITS_PER_ENTRY * coords[0].size:
+        return rank_by_sorting(coords, sizes)
+    ranks, distinct = _rank_by_bitmap(cpu, ravel(coords, sizes), cells)
+    return ranks, unravel(distinct, sizes)

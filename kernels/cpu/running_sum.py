@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.totals import Totals
 from spcli.kernels.dtypes import FLOAT64, OVERFLOW, agrees, is_integral, widest
 from spcli.kernels.errors import Refusal
@@ -27,12 +28,12 @@ class RunningSum:
 
     @cached_property
     def totals(self) -> Totals:
-        return Totals(plus, self.spec.cells, self.spec.dtype)
+        return Totals(cpu, plus, self.spec.cells, self.spec.dtype)
 
     @cached_property
     def estimates(self) -> Totals:
         """Of integer sums, in floating point, to show an overflow."""
-        return Totals(plus, self.spec.cells, FLOAT64)
+        return Totals(cpu, plus, self.spec.cells, FLOAT64)
 
     def add(self, first_row: int, piece: Tensor) -> None:
         entries = every_cell(piece)

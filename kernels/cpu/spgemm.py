@@ -5,15 +5,22 @@ dense accumulator and notes their columns in a bitmap. Reading the bitmap back g
 order, so entries are never sorted. Each value is summed in the order of k, in 64 bits.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from spcli.kernels.cpu.device import PerThread, cpu
 from spcli.kernels.cpu.intrinsics import U64, prefetch, trailing_zeros
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.rows import claim_entries, running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr, index_dtype
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 FEW_WORDS = 12  # so few are ordered faster by insertion than through the upper bitmaps
 LOOKAHEAD = 8  # entries of A between the prefetch of a row of B and its use
@@ -21,7 +28,7 @@ LOOKAHEAD = 8  # entries of A between the prefetch of a row of B and its use
 
 @kernel
 def prefetch_row(indptr: Array, array: Array, row: int) -> None:
-    """Its start, middle and end, which covers a short row. The processor follows a long one."""
+    """Prefetch a row's start, middle and end. The processor follows a long row by itself."""
     first, last = indptr[row], indptr[row + 1] - 1
     prefetch(array, first)
     prefetch(array, (first + last) >> 1)
@@ -34,7 +41,10 @@ def count_rows(
     a_indptr: Array, a_columns: Array, b_indptr: Array, b_columns: Array,
     lengths: Array, last_seen: Array,
 ) -> None:  # fmt: skip
-    """last_seen[j] is one more than the latest row in which this thread met column j."""
+    """Count the entries in each row of C.
+
+    last_seen[j] is one more than the latest row in which this thread met column j.
+    """
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         length = work[row + 1] - work[row]
@@ -136,7 +146,7 @@ def fill_rows(
             values[p] = sums[columns[p]]
 
 
-def product_row_lengths(a: Csr, b: Csr, work: Array) -> Array:
+def product_row_lengths(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Array:
     lengths = cpu.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr, b.columns
     last_seen = PerThread(b.width, index_dtype(a.rows))
@@ -146,9 +156,9 @@ def product_row_lengths(a: Csr, b: Csr, work: Array) -> Array:
     return lengths
 
 
-def spgemm(a: Csr, b: Csr, work: Array) -> Csr:
+def spgemm(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Csr:
     rows, width, units = a.rows, b.width, int(work[-1]) + a.rows
-    indptr = running_total(product_row_lengths(a, b, work))
+    indptr = running_total(product_row_lengths(cpu, a, b, work))
     entries = int(indptr[-1])
     claim_entries(b, entries)
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))

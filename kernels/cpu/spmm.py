@@ -1,14 +1,20 @@
 """C = A @ B on the CPU, for a sparse A and a dense, row-major B: one row of C at a time."""
 
-from functools import cache
+from __future__ import annotations
 
-from spcli.kernels.cpu.device import PerThread, cpu
+from functools import cache
+from typing import TYPE_CHECKING
+
 from spcli.kernels.cpu.group import stays_local
 from spcli.kernels.cpu.intrinsics import prefetch
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 CACHE_LINE = 64
 CACHED = 1 << 23  # bytes of a B that needs no prefetching
@@ -20,7 +26,7 @@ NARROW_TERMS = 256  # summed in single precision, before their total joins one i
 
 @kernel
 def row_dot(p: int, last: int, total: Scalar, columns: Array, values: Array, x: Array) -> Scalar:
-    """Four products are added at a time, so that they do not wait for each other."""
+    """Add a sparse row times `x` to `total`, by fours, so that products do not wait in line."""
     while p + 4 <= last:
         pair = values[p] * x[columns[p]] + values[p + 1] * x[columns[p + 1]]
         other = values[p + 2] * x[columns[p + 2]] + values[p + 3] * x[columns[p + 3]]
@@ -37,7 +43,7 @@ def spmv_slice(
     begin: int, end: int, rows: int, piece: int, zero: Scalar, wide_zero: Scalar,
     indptr: Array, columns: Array, values: Array, vector: Array, out: Array,
 ) -> None:  # fmt: skip
-    """It rounds as `spmm_slice` does, so a column of C does not depend on its neighbours."""
+    """A @ vector. It rounds as `spmm_slice` does, so no column of C depends on its neighbours."""
     for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
         total, p, last = wide_zero, indptr[row], indptr[row + 1]
         while last - p > piece:
@@ -102,7 +108,7 @@ def _spmm_kernel(fixed_width: int) -> Kernel:
     return spmm_slice
 
 
-def spmm_by_rows(a: Csr, cells: Array, width: int) -> Array:
+def spmm_by_rows(cpu: Cpu, a: Csr, cells: Array, width: int) -> Array:
     out, units = cpu.empty((a.rows, width), a.dtype), a.rows + a.nnz
     wide = widest(a.dtype)
     piece = a.nnz if a.dtype == wide else NARROW_TERMS
@@ -110,9 +116,10 @@ def spmm_by_rows(a: Csr, cells: Array, width: int) -> Array:
         zeros = a.dtype.type(0), wide.type(0)
         cpu.launch(spmv_slice, units, a.rows, piece, *zeros, *a.arrays, cells, out)
         return out
-    is_far = cells.nbytes > CACHED and not stays_local(a.columns)
     per_line = CACHE_LINE // a.dtype.itemsize
-    lines = min(width // per_line + 1, MOST_LINES) * is_far
+    lines = 0  # to prefetch, of each row of B
+    if cells.nbytes > CACHED and not stays_local(a.columns):
+        lines = min(width // per_line + 1, MOST_LINES)
     rows_kernel = _spmm_kernel(width if width in FIXED_WIDTHS else 0)
     step = max(1, 16 * cpu.slice_size // max(16, width))
     sizes = a.rows, width, lines, per_line, piece

@@ -3,9 +3,13 @@
 Rows are neither counted nor sorted, and the product is never stored.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from spcli.kernels.cpu.device import PerThread, cpu
+from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
@@ -17,6 +21,9 @@ from spcli.kernels.primitives.sort import sort_rows
 from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.tensor import Csr
 
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
+
 UNUSED = -1
 
 
@@ -27,7 +34,10 @@ def choose_from_rows(
     b_indptr: Array, b_columns: Array, b_values: Array,
     indptr: Array, columns: Array, values: Array, sums: Array, seen: Array, met: Array,
 ) -> None:  # fmt: skip
-    """A row's place in `columns` is its heap. Between rows, `sums` and `seen` are all zero."""
+    """Write the largest entries of each row, for which its place in `columns` serves as a heap.
+
+    Between rows, `sums` and `seen` are all zero.
+    """
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         count = 0
@@ -57,7 +67,7 @@ def choose_from_rows(
             sums[met[n]], seen[met[n]] = 0, 0
 
 
-def top_k_product(a: Csr, b: Csr, k: int) -> Csr:
+def top_k_product(cpu: Cpu, a: Csr, b: Csr, k: int) -> Csr:
     work, _ = measure(a, b)
     indptr = running_total(np.minimum(row_lengths(work), min(k, b.width)))
     room = int(indptr[-1])

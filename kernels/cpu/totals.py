@@ -4,15 +4,20 @@ The terms of a slot may come in any number of parts, so a sum over a file needs 
 gives the same bits however the file is cut.
 """
 
+from __future__ import annotations
+
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spcli.kernels.cpu.device import cpu
+from spcli.kernels.cpu.segments import LONGEST_PIECE
 from spcli.kernels.dtypes import INT64, is_integral, widest
 from spcli.kernels.kernel import Array, Kernel, kernel
-from spcli.kernels.primitives.segments import LONGEST_PIECE
 from spcli.kernels.tensor import DType
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
 
 
 @cache
@@ -45,25 +50,26 @@ def _adder(combine: Kernel) -> Kernel:
 
 
 class Totals:
-    def __init__(self, combine: Kernel, slots: int, dtype: DType) -> None:
-        self.combine, self.counts = combine, cpu.zeros(slots, np.int64)
+    def __init__(self, cpu: Cpu, combine: Kernel, slots: int, dtype: DType) -> None:
+        self.cpu, self.combine = cpu, combine
+        self.counts = cpu.zeros(slots, np.int64)
         self.latest, self.earlier = (cpu.zeros(slots, widest(dtype)) for _ in range(2))
 
     def add(self, slots: Array, values: Array) -> None:
         if is_integral(values.dtype):
             values = values.astype(INT64, copy=False)
         arrays = slots, values, self.counts, self.latest, self.earlier
-        cpu.launch(_adder(self.combine), values.size, *arrays, step=values.size)
+        self.cpu.launch(_adder(self.combine), values.size, *arrays, step=values.size)
 
     def finish(self) -> Array:
-        """A slot with no terms gives 0. No more can be added."""
+        """The totals, which are 0 for slots with no terms. No more can be added afterwards."""
         long = np.flatnonzero(self.counts > LONGEST_PIECE)
         self.latest[long] = self.combine(self.earlier[long], self.latest[long])
         return self.latest
 
 
 def add_rows(matrix: Array) -> Array:
-    """Along any axis but the fastest, NumPy adds in order."""
+    """Sum the rows, through NumPy, which adds in order along any axis but the fastest."""
     wide = widest(matrix.dtype)
     nothing = -wide.type(0)  # adding 0 would turn a sum of -0.0 into 0.0
     total = np.full(matrix.shape[1], nothing)

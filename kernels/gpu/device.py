@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from spcli.kernels.device import Device, open_device
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.device import Device
 from spcli.kernels.dtypes import widest
 from spcli.kernels.errors import Refusal
-from spcli.kernels.gpu.spgemm import Grid, Product, Tuning, spgemm
+from spcli.kernels.gpu.sampled import dense_dots, masked_by_strands, mixed_dots
+from spcli.kernels.gpu.spgemm import Grid, Product, Tuning, measure_product, spgemm
+from spcli.kernels.gpu.spmm import spmm_by_cells
+from spcli.kernels.gpu.strands import reduce_by_strands
 from spcli.kernels.gpu.transfer import copy_to_card, copy_to_host
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.rank import rank_by_sorting
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.segments import reduce_segments
-from spcli.kernels.tensor import Csr
+from spcli.kernels.tensor import Csr, Shape
 
 THREADS_PER_BLOCK = 128
 RESULT_SHARE = 0.5  # of the free memory; the rest is for workspace and for converting the result
@@ -74,13 +79,13 @@ def open_gpu(number: int) -> Gpu:
 
 @cache
 def _gpu(cupy: Any, number: int) -> Gpu:
-    """One for each card, so that its compile time adds up."""
+    """The one device object of a card, in which its compile time adds up."""
     return Gpu(cupy, number)
 
 
 class Gpu(Device):
     slice_size = 16
-    strand_length = 16
+    strand_length = 16  # terms of a shared sum that one thread takes
     tuning = Tuning()
     buffer_bytes = 1 << 24  # of each pinned buffer; CuPy copies a smaller array by itself
 
@@ -111,7 +116,7 @@ class Gpu(Device):
 
     @contextmanager
     def _compiling_once(self, *key: Any) -> Iterator[None]:
-        """A launch does not wait for its kernel, so the time of the first is that of compiling."""
+        """Count a kernel's first launch as compiling: a launch does not wait for it to run."""
         if key in self._compiled:
             yield
             return
@@ -177,6 +182,14 @@ class Gpu(Device):
         indptr = compress_rows(gather(rows, order), count)
         return indptr, gather(columns, order), gather(values, order)
 
+    def rank_positions(
+        self, coords: Sequence[Array], sizes: Shape
+    ) -> tuple[Array, tuple[Array, ...]]:
+        return rank_by_sorting(coords, sizes)
+
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
+        return reduce_by_strands(self, combine, indptr, values)
+
     def reduce_scattered(
         self, combine: Kernel, slots: Array, count: int, values: Array
     ) -> tuple[Array, Array]:
@@ -189,13 +202,28 @@ class Gpu(Device):
         return sums
 
     def holder(self, size: int) -> Device:
-        return self if size <= RESULT_SHARE * self.free_memory() else open_device("cpu")
+        return self if size <= RESULT_SHARE * self.free_memory() else cpu
+
+    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
+        return measure_product(self, a, b)
 
     def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
         return spgemm(self, a, b, work)
 
     def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
         return Product(self, a, b, work).count()
+
+    def spmm(self, a: Csr, b: Array, width: int) -> Array:
+        return spmm_by_cells(self, a, b, width)
+
+    def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
+        return masked_by_strands(self, a, b, mask, transpose_b)
+
+    def dense_dots(self, a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        return dense_dots(self, a, a_rows, b, b_rows)
+
+    def mixed_dots(self, a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
+        return mixed_dots(self, a, a_rows, b, b_rows)
 
     def dense_product(self, a: Array, b: Array) -> Array:
         self.require(a.shape[0] * a.shape[1] * b.shape[2] * a.dtype.itemsize)

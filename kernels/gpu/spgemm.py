@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from spcli.kernels.errors import Refusal
+from spcli.kernels.gpu.strands import longest_unshared
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import (
@@ -26,7 +27,9 @@ from spcli.kernels.primitives.rows import (
     row_lengths,
     running_total,
 )
-from spcli.kernels.primitives.spgemm import product_holder
+from spcli.kernels.primitives.scalars import larger
+from spcli.kernels.primitives.segments import reduce_segments, segment_sums
+from spcli.kernels.primitives.spgemm import measure_by_rows, product_holder
 from spcli.kernels.tensor import Csr, DType
 
 if TYPE_CHECKING:
@@ -173,8 +176,16 @@ class Product:
             yield Bitmaps(rows, blocks, arguments, bits, ranks, ranks[::words])
 
 
+def measure_product(gpu: Gpu, a: Csr, b: Csr) -> tuple[Array, Array]:
+    """`Device.measure_product`. If A has a long row, threads share the rows."""
+    if not a.nnz or row_lengths(a.indptr).max() <= longest_unshared(gpu, a):
+        return measure_by_rows(a, b)
+    lengths = gather(row_lengths(b.indptr), a.columns)
+    return segment_sums(a.indptr, lengths), reduce_segments(larger, a.indptr, lengths)
+
+
 def spgemm(gpu: Gpu, a: Csr, b: Csr, work: Array) -> Csr:
-    """On the card where it fits there. Otherwise on the host, to which it goes block by block."""
+    """A @ B, on the card if it fits there. Otherwise it goes to the host, block by block."""
     product = Product(gpu, a, b, work)
     indptr = running_total(product.count())
     entries = int(indptr[-1])

@@ -9,13 +9,12 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from spcli.kernels.device import device_of
 from spcli.kernels.dtypes import arithmetic
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.fold import ANY_INDEX, Fold, as_matrix, fold, from_matrix
 from spcli.kernels.primitives.rearrange import permute, reshape
-from spcli.kernels.primitives.sampled import dense_dots, masked_product, mixed_dots
 from spcli.kernels.primitives.spgemm import spgemm
-from spcli.kernels.primitives.spmm import spmm
 from spcli.kernels.tensor import Axes, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
 Labels = Sequence[Hashable]
@@ -79,8 +78,15 @@ def folded_matrices(a: Tensor, b: Tensor) -> tuple[Csr, Csr, Fold, Fold]:
     return as_matrix(rows, a_inner), as_matrix(b_inner, columns), rows, columns
 
 
+def _sparse_times_dense(a: Csr, b: Array) -> Array:
+    width = b.shape[1]
+    if not (a.nnz and width):
+        return a.device.zeros((a.rows, width), a.dtype)
+    return a.device.spmm(a, b.ravel(), width)
+
+
 def _dense_product(a: Array, b: Array) -> Array:
-    device = Dense(a).device
+    device = device_of(a)
     if a.dtype.kind != "i":
         return device.dense_product(a, b)
     # BLAS has no integers: use the sparse kernel, on a block-diagonal matrix of full rows.
@@ -88,7 +94,7 @@ def _dense_product(a: Array, b: Array) -> Array:
     columns = xp.tile(xp.arange(batches * inner).reshape(batches, inner), (1, rows)).ravel()
     indptr = xp.arange(batches * rows + 1) * inner
     blocks = Csr((batches * rows, batches * inner), indptr, columns, a.ravel())
-    return spmm(blocks, Dense(b.reshape(batches * inner, b.shape[2]))).values
+    return _sparse_times_dense(blocks, b.reshape(batches * inner, b.shape[2]))
 
 
 def _product(x: Term, y: Term, roles: Roles) -> Tensor:
@@ -111,7 +117,7 @@ def _product(x: Term, y: Term, roles: Roles) -> Tensor:
         cells = _dense_product(x.array(shared, left, inner), y.array(shared, inner, right))
     else:
         matrix = as_matrix(x.linear(shared + left), x.linear(shared + inner))
-        cells = spmm(matrix, Dense(y.array(shared + inner, right))).values
+        cells = _sparse_times_dense(matrix, y.array(shared + inner, right))
     return Dense(cells.reshape(shape))
 
 
@@ -125,9 +131,9 @@ def _sampled_product(x: Term, y: Term, roles: Roles, mask: Term) -> Array:
         b, b_rows = y.array(shared + right, inner), mask.linear(shared + right).numbers()
         if isinstance(x.tensor, Dense):
             a_rows = mask.linear(shared + left).numbers()
-            return dense_dots(x.array(shared + left, inner), a_rows, b, b_rows)
+            return device.dense_dots(x.array(shared + left, inner), a_rows, b, b_rows)
         rows, mask_rows = fold(x.side(shared + left), mask.side(shared + left))
-        return mixed_dots(as_matrix(rows, x.linear(inner)), mask_rows.numbers(), b, b_rows)
+        return device.mixed_dots(as_matrix(rows, x.linear(inner)), mask_rows.numbers(), b, b_rows)
 
     places = device.xp.arange(entries, dtype=index_dtype(entries))
     mask = Term(mask.tensor.with_values(places), mask.labels)
@@ -137,7 +143,7 @@ def _sampled_product(x: Term, y: Term, roles: Roles, mask: Term) -> Array:
     transposed = y_right.is_leading and not y_inner.is_leading
     b_matrix = as_matrix(y_right, y_inner) if transposed else as_matrix(y_inner, y_right)
     pattern = as_matrix(mask_rows, mask_right)
-    values = masked_product(as_matrix(x_rows, x_inner), b_matrix, pattern, transposed)
+    values = device.masked_product(as_matrix(x_rows, x_inner), b_matrix, pattern, transposed)
     if pattern.values is places:
         return values
     reordered = device.empty(entries, values.dtype)

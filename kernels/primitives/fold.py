@@ -13,22 +13,13 @@ import numpy as np
 
 from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array
-from spcli.kernels.primitives.coordinates import (
-    coordinates,
-    is_ascending,
-    pack,
-    ravel,
-    sorting_order,
-    unravel,
-)
+from spcli.kernels.primitives.coordinates import coordinates, ravel, unravel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import compress_rows, expand_rows
-from spcli.kernels.primitives.segments import run_starts
 from spcli.kernels.primitives.sort import sort_rows
 from spcli.kernels.tensor import INDEX_LIMIT, Axes, Coo, Csr, Shape, Sparse, pointer_limit
 
 ANY_INDEX = INDEX_LIMIT - 1  # the limit for a fold that indexes no array
-BITS_PER_ENTRY = 64  # up to which a bitmap of all positions is affordable
 
 
 class Fold(NamedTuple):
@@ -76,22 +67,8 @@ class Fold(NamedTuple):
 
 
 def _spanned(tensor: Sparse, axes: Axes) -> list[int]:
-    """Axes of size 1 have no effect on order."""
+    """These axes, without those of size 1, which have no effect on order."""
     return [axis for axis in axes if tensor.shape[axis] != 1]
-
-
-def _rank_by_sorting(words: list[tuple[Array, int]]) -> tuple[Array, Array]:
-    """Each entry's rank among the distinct positions, and an entry at each of those."""
-    keys = words[0][0]
-    if len(words) == 1 and is_ascending(keys):
-        starts = run_starts([keys])
-        return expand_rows(starts, keys.size), starts[:-1]
-    order = sorting_order(words)
-    starts = run_starts([gather(own, order) for own, _ in words])
-    sorted_ranks = expand_rows(starts, keys.size)
-    ranks = device_of(keys).empty(keys.size, sorted_ranks.dtype)
-    ranks[order] = sorted_ranks
-    return ranks, gather(order, starts[:-1])
 
 
 def fold(*sides: tuple[Sparse, Axes], limit: int = 0) -> list[Fold]:
@@ -109,15 +86,7 @@ def fold(*sides: tuple[Sparse, Axes], limit: int = 0) -> list[Fold]:
 
     each = [coordinates(*side) for side in sides]
     coords = [xp.concatenate(parts) for parts in zip(*each, strict=True)]
-    words = pack(coords, sizes)
-    if xp is np and math.prod(sizes) <= BITS_PER_ENTRY * ends[-1]:
-        from spcli.kernels.cpu.rank import rank
-
-        ranks, distinct = rank(*words[0])
-        table = unravel(distinct, sizes)
-    else:
-        ranks, firsts = _rank_by_sorting(words)
-        table = tuple(gather(indices, firsts) for indices in coords)
+    ranks, table = tensor.device.rank_positions(coords, sizes)
     return [
         Fold(*side, table[0].size, ranks[first:last], table)
         for side, (first, last) in zip(sides, pairwise(ends), strict=True)

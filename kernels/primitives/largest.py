@@ -40,7 +40,7 @@ def choose_slice(
     begin: int, end: int, rows: int, indptr: Array, values: Array,
     heap_indptr: Array, heap: Array, keep: Array,
 ) -> None:  # fmt: skip
-    """Each row has a heap of its best entries so far, with the lowest of them at the root."""
+    """Mark the entries to keep. A row's best so far form a heap, with the lowest at its root."""
     for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
         base = heap_indptr[row]
         size = heap_indptr[row + 1] - base
@@ -54,7 +54,7 @@ def choose_slice(
 
 
 def largest(tensor: Sparse, k: int) -> Sparse:
-    """Along the last axis, for k >= 1."""
+    """Keep the k largest entries along the last axis, for k >= 1."""
     device, indptr = tensor.device, SparseSlices(tensor, (tensor.ndim - 1,)).indptr
     heap_indptr = running_total(tensor.xp.minimum(row_lengths(indptr), min(k, tensor.nnz)))
     heap, keep = device.empty(int(heap_indptr[-1]), np.int64), device.zeros(tensor.nnz, np.bool_)

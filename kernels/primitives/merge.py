@@ -164,7 +164,7 @@ def same_pattern(a: Sparse, b: Sparse) -> bool:
 
 
 def merge(combine: Kernel, a: Sparse, b: Sparse, union: bool) -> Sparse:
-    """For tensors of one shape and dtype. In a union, an absent entry counts as zero."""
+    """Combine two tensors of one shape and dtype. In a union, an absent entry counts as zero."""
     if same_pattern(a, b):
         values = a.device.empty(a.nnz, a.dtype)
         a.device.launch(

@@ -77,7 +77,7 @@ def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
 
 
 def reshape(tensor: Tensor, shape: Shape) -> Tensor:
-    """In C order, which keeps the entries in theirs."""
+    """Reshape in C order, which keeps the entries in theirs."""
     if shape == tensor.shape:
         return tensor
     if isinstance(tensor, Dense):

@@ -41,9 +41,8 @@ def expand_slice(begin: int, end: int, rows: int, indptr: Array, out: Array) -> 
     while begin < end:
         stop = min(indptr[row + 1], end)
         if stop <= begin + SHORT_ROW and begin + SHORT_ROW <= end:
-            for n in range(
-                SHORT_ROW
-            ):  # a fixed count needs no branch; later rows overwrite the rest
+            # A fixed count needs no branch. Later rows overwrite the rest.
+            for n in range(SHORT_ROW):
                 out[begin + n] = row
         else:
             for p in range(begin, stop):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import coordinates, ravel
 from spcli.kernels.primitives.fold import ANY_INDEX, as_matrix, fold
@@ -20,10 +21,10 @@ class Sample(NamedTuple):
     stored: Array | None = None  # None where nothing is absent
 
     def only_stored(self, terms: Array) -> Array:
-        """An absent entry takes no part in a product, not even with inf or NaN."""
+        """Zero the terms of absent entries, which take no part even with inf or NaN."""
         if self.stored is None:
             return terms
-        kept: Array = Dense(terms).xp.where(self.stored, terms, terms.dtype.type(0))
+        kept: Array = device_of(terms).xp.where(self.stored, terms, terms.dtype.type(0))
         return kept
 
 
@@ -32,7 +33,7 @@ def look_up(
     begin: int, end: int, wanted_rows: Array, wanted_columns: Array,
     indptr: Array, columns: Array, values: Array, out: Array, stored: Array,
 ) -> None:  # fmt: skip
-    """While the wanted positions ascend within a row, each search resumes where the last ended."""
+    """Find the wanted positions. While they ascend in a row, a search resumes from the last."""
     row = -1
     column = 0
     at = 0
@@ -52,7 +53,10 @@ def look_up(
 
 
 def sample(tensor: Tensor, pattern: Tensor) -> Sample:
-    """`tensor` must broadcast to the pattern's shape. A dense pattern stores every cell."""
+    """The tensor's values at the pattern's entries, which are all its cells if it is dense.
+
+    The tensor must broadcast to the pattern's shape.
+    """
     if isinstance(tensor, Dense) and isinstance(pattern, Dense):
         return Sample(tensor.values)
     device = tensor.device

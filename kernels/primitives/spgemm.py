@@ -4,12 +4,8 @@ import numpy as np
 
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, kernel
-from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.rows import claim_entries, entry_bytes, row_lengths, running_total
-from spcli.kernels.primitives.scalars import larger
+from spcli.kernels.primitives.rows import claim_entries, entry_bytes, running_total
 from spcli.kernels.primitives.search import row_at
-from spcli.kernels.primitives.segments import reduce_segments, segment_sums
-from spcli.kernels.primitives.strands import longest_unshared
 from spcli.kernels.tensor import Csr
 
 
@@ -29,17 +25,19 @@ def measure_rows(
         least_lengths[row] = longest
 
 
+def measure_by_rows(a: Csr, b: Csr) -> tuple[Array, Array]:
+    """`Device.measure_product`, where one thread takes the whole of a row."""
+    device = a.device
+    products, least_lengths = device.empty(a.rows, np.int64), device.empty(a.rows, np.int64)
+    patterns = a.indptr, a.columns, b.indptr
+    device.launch(measure_rows, a.rows + a.nnz, a.rows, *patterns, products, least_lengths)
+    return products, least_lengths
+
+
 def measure(a: Csr, b: Csr) -> tuple[Array, int]:
     """The running total of scalar products by row, and a lower bound on the entries of A @ B."""
-    device = a.device
-    if device.strand_length and a.nnz and row_lengths(a.indptr).max() > longest_unshared(a):
-        lengths = gather(row_lengths(b.indptr), a.columns)
-        longest = reduce_segments(larger, a.indptr, lengths)
-        return running_total(segment_sums(a.indptr, lengths)), int(longest.sum())
-    products, least = device.empty(a.rows, np.int64), device.empty(a.rows, np.int64)
-    patterns = a.indptr, a.columns, b.indptr
-    device.launch(measure_rows, a.rows + a.nnz, a.rows, *patterns, products, least)
-    return running_total(products), int(least.sum())
+    products, least_lengths = a.device.measure_product(a, b)
+    return running_total(products), int(least_lengths.sum())
 
 
 def product_holder(b: Csr, entries: int) -> Device:

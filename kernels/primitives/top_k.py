@@ -24,7 +24,7 @@ BLOCK_ENTRY_BYTES = 64
 
 
 def _in_order(term: Term, last_two: str) -> Term:
-    """Transposed once and for all, if it has to be."""
+    """The factor with its last two axes in this order, so that no block transposes it again."""
     labels = [*term.labels[:-2], *last_two]
     return Term(permute(term.tensor, term.axes(labels)), labels)
 
@@ -40,13 +40,12 @@ def _cuts(x: Term, y: Term, label: Hashable, cells: int, budget: int) -> list[in
 
 
 def _fused(x: Term, y: Term, k: int) -> Sparse | None:
-    """Straight from the accumulator, where the device can."""
+    """The k largest entries straight from the accumulator; None if that cannot be done."""
     a, b = x.tensor, y.tensor
     if a.is_dense or b.is_dense or (a.ndim, b.ndim) != (2, 2):
         return None
-    if (dtype := promote([a, b])) == INT64 and magnitude(a) * magnitude(b) * a.shape[
-        1
-    ] >= INDEX_LIMIT:
+    dtype = promote([a, b])
+    if dtype == INT64 and magnitude(a) * magnitude(b) * a.shape[1] >= INDEX_LIMIT:
         return None  # an overflow would show only in the whole product
     left, right, rows, columns = folded_matrices(a, b)
     best = a.device.top_k_product(astype(left, dtype), astype(right, dtype), k)

@@ -16,8 +16,8 @@ from spcli.commands.words.arguments import JSON, QUIET, THREADS, flag, option
 from spcli.commands.words.calls import Call, ForAnyCall
 from spcli.engine.expression import Input
 from spcli.formats.atomic import scratch_folder
+from spcli.kernels import open_device
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Number, Tensor
 

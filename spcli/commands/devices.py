@@ -7,9 +7,9 @@ import click
 from spcli.commands.output.progress import progress
 from spcli.commands.output.text import answer, as_json
 from spcli.commands.words.arguments import JSON, Command, flag
+from spcli.kernels import open_device
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal, show_bytes
 from spcli.kernels.gpu.device import count_gpus, describe_gpu
 

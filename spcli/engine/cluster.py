@@ -18,8 +18,8 @@ from spcli.engine.watchdog import Watchdog
 from spcli.formats.atomic import scratch_folder
 from spcli.formats.reading import open_path
 from spcli.formats.stored import Stored
+from spcli.kernels import open_device
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import open_device
 from spcli.kernels.errors import Refusal, TooLarge
 from spcli.kernels.kernel import Array
 from spcli.kernels.limits import limited

@@ -5,8 +5,9 @@ import threading
 from collections.abc import Sequence
 
 from spcli.engine.observer import Observer
+from spcli.kernels import open_device
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.device import Device, open_device
+from spcli.kernels.device import Device
 from spcli.kernels.errors import Refusal
 from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Tensor

@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem
 
 from spcli.formats.registry import WRITTEN
 from spcli.formats.text.numbers import quoted, typed_number, whole_field
-from spcli.kernels.cpu.device import MAX_THREADS
+from spcli.kernels.cpu.launch import MAX_THREADS
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
 from spcli.kernels.limits import limited

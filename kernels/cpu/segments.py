@@ -1,0 +1,53 @@
+"""Reducing segments on the CPU: term by term, and long ones in pieces."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spcli.kernels.dtypes import widest
+from spcli.kernels.kernel import Array, Kernel, kernel
+from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
+from spcli.kernels.primitives.search import row_at
+from spcli.kernels.primitives.segments import term_reducer
+
+if TYPE_CHECKING:
+    from spcli.kernels.cpu.device import Cpu
+
+# Pieces share a long segment between threads, and keep rounding errors small. Their length is a
+# constant, so that the thread count changes no result.
+LONGEST_PIECE = 1 << 12
+
+
+@cache
+def _slice_reducer(combine: Kernel) -> Kernel:
+    reduce_terms = term_reducer(combine)
+
+    @kernel
+    def reduce_slice(
+        begin: int, end: int, count: int, indptr: Array, values: Array, out: Array
+    ) -> None:
+        for segment in range(row_at(indptr, count, begin), row_at(indptr, count, end)):
+            reduce_terms(values, indptr[segment], indptr[segment + 1], 1, out, segment)
+
+    return reduce_slice
+
+
+def _reduce_in_order(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+    count = indptr.size - 1
+    out = cpu.empty(count, widest(values.dtype))
+    cpu.launch(_slice_reducer(combine), count + values.size, count, indptr, values, out)
+    return out
+
+
+def reduce_in_pieces(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+    """Reduce each segment. If any is long, reduce its pieces first, and then their totals."""
+    if values.size > LONGEST_PIECE and int((lengths := row_lengths(indptr)).max()) > LONGEST_PIECE:
+        # Pieces count from a segment's own start, so its sum does not depend on its neighbours.
+        pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
+        owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
+        cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
+        indptr, values = running_total(pieces), _reduce_in_order(cpu, combine, cuts, values)
+    return _reduce_in_order(cpu, combine, indptr, values)
