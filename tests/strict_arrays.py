@@ -128,7 +128,7 @@ class DeviceArray:
         raise TypeError("iterating over a device array copies each element")
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "size", "ndim", "nbytes", "item"):
+        if name in ("shape", "dtype", "size", "ndim", "nbytes", "flags", "item"):
             return getattr(self.host, name)
         if name in ("real", "imag"):
             return DeviceArray(getattr(self.host, name))

@@ -4,6 +4,7 @@ import json
 import pkgutil
 import re
 import sys
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from cases import random_cases
 from gpu_inputs import forward, graded, staircase
 
 import spcli.kernels
+from spcli.kernels import open_device
 from spcli.kernels.canonical import canonical
 from spcli.kernels.gpu import device as gpu_module
 from spcli.kernels.gpu.spgemm import Tuning
@@ -24,9 +26,6 @@ from spcli.kernels.tensor import Coo, Csr
 
 HOST_ONLY = ("spcli.kernels.cpu", "spcli.kernels.statistics")
 REPLAYS = 5  # ThreadSanitizer can miss a race in any one schedule
-CPU_KERNELS = {  # the GPU shares these sums between threads instead
-    *("mixed_dots_slice", "reduce_slice"),
-}
 
 
 def kernel_names(functions):
@@ -75,7 +74,7 @@ def tour(emulated_gpu):
 
 def test_every_python_kernel_compiles_for_sm90(emulated_gpu, launches):
     ran = kernel_names(kernel for kernel, _ in emulated_gpu.transpiled)
-    assert set(declared_kernels()) - ran == CPU_KERNELS
+    assert not set(declared_kernels()) - ran
     assert emulated_gpu.compile_for_sm90().startswith(b"\x7fELF")
 
 
@@ -146,6 +145,66 @@ def test_commands_give_the_cpu_result(spcli, card, line):
     spcli("diff cpu.npz gpu.npz --strict --rtol 1e-12")
     report = json.loads(Path("r.json").read_text())
     assert report["device"] == "gpu:0" and report["seconds"]["upload"] > 0
+
+
+def page_rank(steps):
+    return f"""
+P = normalize(abs(A), axis=0)
+x = full((A.shape[0],), 1 / A.shape[0])
+for i in range({steps}):
+    x = 0.85 * (P @ x) + 0.15 / A.shape[0]
+x
+"""
+
+
+PROGRAMS = {
+    "comparisons": "A * ((A > 0) | (A < -0.5) & (A != 7)) @ B",
+    "mask as an index": "(A @ B)[sum(B, axis=1) * full((256,), 1) > 0.9]",
+    "eye": "(A - 2 * eye(A.shape[0])) @ B",
+    "full": "A @ full((256, 3), 0.5) + sum(A * A)",
+    "loop": page_rank(3),
+    "softmax": "softmax(A @ A.T / 16, axis=1) @ B",
+    "top_k": "B.T @ matmul(A, B, top_k=2)",
+}
+
+
+@pytest.mark.parametrize("budget", ["", "--max-memory 20k"])
+@pytest.mark.parametrize("command", ["eval", "grad eval --wrt A"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs_give_the_cpu_result(spcli, card, name, command, budget):
+    words = PROGRAMS[name], "A=a.mtx", *(["B=b.mtx"] if "B" in PROGRAMS[name] else [])
+    spcli(f"{command} -o cpu.npz", *words)
+    spcli(f"{command} -o gpu.npz --device gpu --report r.json {budget}", *words)
+    spcli("diff cpu.npz gpu.npz --strict --rtol 1e-10 --atol 1e-14")
+    assert json.loads(Path("r.json").read_text())["device"] == "gpu:0"
+
+
+@pytest.fixture
+def transfers(card, monkeypatch):
+    """Counts the arrays that cross the bus, by direction."""
+    counts, gpu = Counter(), open_device("gpu")
+
+    def counted(transfer):
+        def call(array):
+            moved = transfer(array)
+            if moved is not array:
+                counts[transfer.__name__] += 1
+            return moved
+
+        return call
+
+    for direction in ("upload", "download"):
+        monkeypatch.setattr(gpu, direction, counted(getattr(gpu, direction)))
+    return counts
+
+
+def test_the_steps_of_a_loop_stay_on_the_card(spcli, transfers):
+    spcli("eval -o x.npy --device gpu", page_rank(2), "A=a.mtx")
+    short_loop = transfers.copy()
+    assert short_loop["upload"] >= 3 and short_loop["download"] == 1  # A's arrays, and the result
+    transfers.clear()
+    spcli("eval -o x.npy --device gpu", page_rank(12), "A=a.mtx")
+    assert transfers == short_loop
 
 
 def test_gradcheck_on_the_gpu(spcli, card):
