@@ -181,14 +181,6 @@ print(os.wait4(os.spawnvp(os.P_NOWAIT, 'spcli', sys.argv[1:]), 0)[2].ru_maxrss)"
     os.remove("c.npz")
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    distributed = pytest.importorskip("distributed")
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as running:
-        yield running
-
-
 def test_distributed_equals_in_memory(spcli, cluster):
     for line in [*STREAMED[::3], "matmul x.npz x.npz", "matmul y.h5 x.npz", "slice wide.npy ::-1"]:
         spcli(f"{line} -o whole.npz")

@@ -8,7 +8,7 @@ from spcli.kernels.ops.broadcasting import is_column_and_vector, unbroadcast
 from spcli.kernels.ops.elementwise import Add, Mul
 from spcli.kernels.ops.factor import product_memory
 from spcli.kernels.ops.matmul import Matmul
-from spcli.kernels.spec import Spec, working_bytes
+from spcli.kernels.spec import Spec, like, working_bytes
 from spcli.kernels.tensor import DType, Number, PythonNumber, Tensor
 
 PRODUCT = Matmul()
@@ -102,6 +102,7 @@ class Addmm(MaskedOp):
         c, a, b, *masks = operands
         result = self.infer(operands)
         foreseen = [c, *masks, result] if result.is_dense or masks else [c]
-        return product_memory(a, b, is_masked=bool(masks)) + PRODUCT_COPIES * sum(
-            map(working_bytes, foreseen)
-        )
+        casts = sum(x.nnz * result.dtype.itemsize for x in (a, b) if x.dtype != result.dtype)
+        a, b = (like(x, x.shape, result.dtype) if x.dtype != result.dtype else x for x in (a, b))
+        product = casts + product_memory(a, b, is_masked=bool(masks))
+        return product + PRODUCT_COPIES * sum(map(working_bytes, foreseen))

@@ -24,6 +24,7 @@ class Concat(Op):
 
     operand_names = ("A", "B", "...")
     example = "spcli concat --axis 1 s*/matrix.mtx.gz -o all.h5"
+    workspace = 2.5
     axis: int = option("int", "K", "The axis to join along.", default=0)
 
     def joined_axis(self, operands: Specs) -> int:

@@ -25,6 +25,7 @@ class Normalize(Op):
     """
 
     example = "spcli normalize counts.mtx --axis 0 --norm l1 --scale 1e4 -o x.npz"
+    gradient_workspace = 7
     axis: int = option("int", "K", "The axis along which norms are taken.", default=-1)
     norm: str = option(("l1", "l2", "max"), "", "The norm.", default="l2")
     scale: float = option("real", "X", "The norm that each slice gets.", default=1)

@@ -82,7 +82,10 @@ class Pullback(Op):
         return self.replace(op=self.op.for_part(own, place, part))
 
     def memory(self, operands: Specs) -> int:
-        return int(self.op.gradient_workspace * sum(map(working_bytes, operands)))
+        own, tensors = self.own_operands(operands), list(operands)
+        if isinstance(self.op, MaskedOp) and self.op.mask:  # it is broadcast to the result
+            tensors.append(self.op.infer(own))
+        return int(self.op.gradient_workspace * sum(map(working_bytes, tensors)))
 
 
 class GradientSum(Op):
