@@ -159,7 +159,7 @@ x
 
 PROGRAMS = {
     "comparisons": "A * ((A > 0) | (A < -0.5) & (A != 7)) @ B",
-    "mask as an index": "(A @ B)[sum(B, axis=1) * full((256,), 1) > 0.9]",
+    "mask as an index": "(A @ B)[sum(B, axis=1) > 0.9]",
     "eye": "(A - 2 * eye(A.shape[0])) @ B",
     "full": "A @ full((256, 3), 0.5) + sum(A * A)",
     "loop": page_rank(3),
@@ -176,7 +176,10 @@ def test_programs_give_the_cpu_result(spcli, card, name, command, budget):
     spcli(f"{command} -o cpu.npz", *words)
     spcli(f"{command} -o gpu.npz --device gpu --report r.json {budget}", *words)
     spcli("diff cpu.npz gpu.npz --strict --rtol 1e-10 --atol 1e-14")
-    assert json.loads(Path("r.json").read_text())["device"] == "gpu:0"
+    report = json.loads(Path("r.json").read_text())
+    assert report["device"] == "gpu:0" and report["result"]["nnz"]
+    if budget:
+        assert report["blocks"] > 1
 
 
 @pytest.fixture

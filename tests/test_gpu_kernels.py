@@ -13,7 +13,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.gpu import sampled, strands
 from spcli.kernels.gpu.spgemm import Product, Tuning, cuda_source
 from spcli.kernels.primitives.rows import running_total
-from spcli.kernels.primitives.spgemm import measure
+from spcli.kernels.primitives.spgemm import measure, spgemm
 from spcli.kernels.tensor import Coo, Csr, Dense
 
 on_gpus = pytest.mark.parametrize(
@@ -142,10 +142,10 @@ def test_ops_go_on_from_a_result_on_the_host(device, small_card):
 @on_gpus
 def test_overflow_is_found_when_only_one_result_fits_the_card(device, monkeypatch):
     a = sp.csr_array(np.array([[1 << 62, 1 << 62], [1, 0]]))
-    spgemm, room = device.spgemm, [1 << 30]
+    multiply, room = device.spgemm, [1 << 30]
 
     def filling_the_card(*arguments):
-        result, room[0] = spgemm(*arguments), 1
+        result, room[0] = multiply(*arguments), 1
         return result
 
     monkeypatch.setattr(device, "free_memory", lambda: room[0])
@@ -157,7 +157,10 @@ def test_overflow_is_found_when_only_one_result_fits_the_card(device, monkeypatc
 @on_gpus
 def test_a_result_beyond_the_host_too_is_refused(device):
     column = sp.csr_array(np.ones((10**6, 1)))
+    a, b = (csr_of(x).moved(device.upload) for x in (column, column.T.tocsr()))
     with pytest.raises(Refusal, match=r"1,000,000,000,000 entries needs 12 TB.* cpu"):
+        spgemm(a, b)
+    with pytest.raises(Refusal, match="TB of memory"):  # the engine names the budget instead
         forward(device, "matmul", column, column.T.tocsr())
 
 
