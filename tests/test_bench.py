@@ -68,7 +68,9 @@ def test_a_wrong_step_inside_a_program_is_a_mismatch(spcli, monkeypatch):
     assert checks_of_ours(spcli, "eval", "(A + A).T", "A=a.mtx", status=1) == (False, ["scipy"])
 
 
-@pytest.mark.parametrize("program", ["(A > 0) * A", "softmax(A - A)"])
+@pytest.mark.parametrize(
+    "program", ["(A > 0) * A", "softmax(A - A)", "softmax(A * sum(A, axis=0))"]
+)
 def test_a_program_that_scipy_cannot_follow_is_not_called_checked(spcli, program):
     assert checks_of_ours(spcli, "eval", program, "A=a.mtx") == (None, [])
 

@@ -39,6 +39,11 @@ def _is_plain_product(step: PeerOp) -> bool:
     return step.name == "matmul" and not step.op.transpose_a
 
 
+def _has_coo(step: PeerOp) -> bool:
+    """MKL and our use of PyTorch take CSR only."""
+    return any(x.layout == "coo" for x in step.operands)
+
+
 def scipy_engines(result: Node, layout: str) -> Iterator[Engine]:
     if run := scipy_program(result):
         yield Engine("scipy", lambda: finished(run(), layout), from_scipy)
@@ -47,7 +52,8 @@ def scipy_engines(result: Node, layout: str) -> Iterator[Engine]:
 
 
 def mkl_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
-    if (mkl := installed("mkl")) and _is_plain_product(step) and step.mask is None:
+    is_suited = _is_plain_product(step) and step.mask is None and not _has_coo(step)
+    if is_suited and (mkl := installed("mkl")):
         a, b = (to_scipy(x) for x in step.operands)
         run = partial(mkl.dot_product_mkl, a, b.T if step.op.transpose_b else b)
         yield Engine("mkl", partial(run, reorder_output=True), from_scipy)
@@ -102,8 +108,10 @@ def torch_engines(step: PeerOp, layout: str, device: str = "cpu") -> Iterator[En
         parts = (x.numpy() for x in (result.values(), result.col_indices(), result.crow_indices()))
         return from_scipy(scipy.sparse.csr_array(tuple(parts), tuple(result.shape)))
 
-    if step.name != "add" and not _is_plain_product(step):
+    if _has_coo(step) or (step.name != "add" and not _is_plain_product(step)):
         return
+    if step.mask is not None and not all(x.is_dense for x in step.operands):
+        return  # it samples only products of dense factors
     a, b = (convert(to_scipy(x)) for x in step.operands)
     masks = list(map(convert, step.masks()))
 

@@ -7,6 +7,7 @@ from spcli.bench.expressions import tensor_of
 from spcli.bench.scipy_peer import FORMULAS, PeerOp, ones_on, peer_op
 from spcli.engine.expression import Node, ancestry
 from spcli.kernels.layout import to_dense
+from spcli.kernels.ops.sum import Sum
 from spcli.kernels.tensor import Number, Tensor
 
 Formula = Callable[[dict[Node, Any]], Any]  # of the values of earlier steps
@@ -37,11 +38,11 @@ def _formula(node: Node, step: PeerOp) -> Formula:
     return lambda values: FORMULAS[name](op, *(argument(n, values) for n in numbers))
 
 
-def _needs_computed_zeros(node: Node, step: PeerOp, inputs: list[Tensor]) -> bool:
-    """SciPy drops the zeros that it computes, which changes a softmax or a mask."""
-    first_pattern = 0 if step.name == "softmax" else len(step.operands)
-    patterns = zip(node.inputs[first_pattern:], inputs[first_pattern:], strict=True)
-    return any(not _is_given(source) and not x.values.all() for source, x in patterns)
+def _computed_patterns(node: Node, step: PeerOp, inputs: list[Tensor]) -> list[Tensor]:
+    """The results of earlier steps whose stored positions matter here, beside their values."""
+    first = 0 if step.name == "softmax" else len(step.operands)
+    pairs = zip(node.inputs[first:], inputs[first:], strict=True)
+    return [tensor for source, tensor in pairs if not _is_given(source)]
 
 
 def scipy_program(result: Node) -> Callable[[], Any] | None:
@@ -62,12 +63,17 @@ def scipy_program(result: Node) -> Callable[[], Any] | None:
         return values.get(result)
 
     formulas: dict[Node, Formula] = {}
+    has_sparse_sum = any(isinstance(x.op, Sum) and not x.spec.is_dense for x in steps)
 
     def translate(node: Node, values: dict[Node, Tensor]) -> Tensor | None:
         assert node.op is not None
         inputs = [_given(x) if _is_given(x) else values[x] for x in node.inputs]
-        step = peer_op(node.op, inputs)
-        if step is None or _needs_computed_zeros(node, step, inputs):
+        if (step := peer_op(node.op, inputs)) is None:
+            return None
+        # SciPy stores other positions than we do: it drops computed zeros, and its sums are dense.
+        if any(
+            has_sparse_sum or not x.values.all() for x in _computed_patterns(node, step, inputs)
+        ):
             return None
         formulas[node] = _formula(node, step)
         if node is result:
