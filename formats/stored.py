@@ -15,10 +15,21 @@ from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import unravel
 from spcli.kernels.spec import Spec, working_bytes
-from spcli.kernels.tensor import INDEX_LIMIT, Axes, Dense, DType, Shape, Tensor, check_shape
+from spcli.kernels.tensor import (
+    INDEX_LIMIT,
+    Axes,
+    Dense,
+    DType,
+    Shape,
+    Tensor,
+    check_shape,
+    pointer_limit,
+)
 
 Entries = tuple[tuple[Array, ...], Array]  # coordinates and values
 SORTING_COPIES = 3  # of the entries, while they are grouped, sorted and summed
+SORT_KEY_BYTES = 32  # for each entry, beside those
+RENUMBERING_BYTES = 32  # for each entry, where indices are too large to count entries by them
 
 
 class Stored(ABC):
@@ -43,7 +54,7 @@ class Stored(ABC):
     def load(self) -> Tensor: ...
 
     def batches(self, entries: int) -> Iterator[Entries]:
-        """The entries in the file's order, at most so many at a time, with their indices checked."""
+        """The entries in the file's order, at most so many at a time, with checked indices."""
         raise NotImplementedError
 
     def verify_rows(self) -> int:
@@ -71,7 +82,9 @@ class Contents(NamedTuple):
 
 def sorting_bytes(shape: Shape, dtype: DType, entries: int) -> int:
     """The most that making entries canonical adds to them. Duplicates may outnumber the cells."""
-    return SORTING_COPIES * working_bytes(Spec(shape, dtype, False, entries))
+    is_renumbered = max((math.prod(shape[:-1]), *shape)) > pointer_limit(entries)
+    each = SORT_KEY_BYTES + (RENUMBERING_BYTES if is_renumbered else 0)
+    return SORTING_COPIES * working_bytes(Spec(shape, dtype, False, entries)) + each * entries
 
 
 def in_batches(listed: Entries, entries: int) -> Iterator[Entries]:

@@ -1,9 +1,11 @@
 """Damaged files give a tensor or a clean refusal, with every kernel bounds-checked."""
 
 import bz2
+import contextlib
 import json
 import lzma
 import os
+from itertools import islice
 from pathlib import Path
 
 import binsparse
@@ -85,6 +87,11 @@ def mutated(rng, content):
 
 def read_or_refuse(word):
     path, member = split_member(word)
+    with contextlib.suppress(Refusal), blamed(word):
+        if (stored := open_path(path).stored(member)).has_batches:
+            shape = stored.spec().shape
+            for coords, _ in islice(stored.batches(7), 20):
+                assert all(((x >= 0) & (x < n)).all() for x, n in zip(coords, shape, strict=True))
     try:
         with blamed(word):
             tensor = open_path(path).stored(member).load()

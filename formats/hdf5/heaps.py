@@ -13,6 +13,7 @@ import h5py
 from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
+from spcli.kernels.limits import limits
 
 HEAP = struct.Struct("<8sQ")  # signature and version, size
 OBJECT = struct.Struct("<H6xQ")  # number, size; number 0 is the free space, header included
@@ -21,6 +22,7 @@ FREE_BLOCK = struct.Struct("<Q8x")  # the next one
 NO_BLOCK = 1
 DAMAGED = "it is damaged: a heap of strings is inconsistent"
 ALIGNMENT = 8
+SMALLEST_CHUNK_CACHE, LARGEST_CHUNK_CACHE = 1 << 20, 1 << 23  # bytes, for each dataset
 
 
 def _check_heap(content: Seekable, start: int) -> None:
@@ -65,7 +67,8 @@ class _CheckedFile(io.RawIOBase):
 
 
 def open_checked(source: Source) -> Any:
-    file = h5py.File(raw := _CheckedFile(source.seekable), "r")
+    cache = max(SMALLEST_CHUNK_CACHE, min(limits().scratch // 4, LARGEST_CHUNK_CACHE))
+    file = h5py.File(raw := _CheckedFile(source.seekable), "r", rdcc_nbytes=cache)
     if file.id.get_create_plist().get_sizes() == (8, 8):  # as every common writer has it
         raw.base = file.userblock_size
     return file
