@@ -27,6 +27,11 @@ class Spec(NamedTuple):
         )
 
     @property
+    def kind(self) -> "Spec":
+        """The same for all typed numbers of one type, as no shape rule looks at their value."""
+        return self if self.number is None else self._replace(number=type(self.number)(0))
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

@@ -5,6 +5,7 @@ even in the middle of a compiled kernel.
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import resource
@@ -38,16 +39,19 @@ def _die_of(number: int, _: object) -> NoReturn:
     os._exit(128 + number)  # a container's first process is immune to its own signals
 
 
-def _prepare_for_address_limit(limit: int) -> None:
-    """Under `ulimit -v`, addresses run out even where no memory is behind them."""
-    import ctypes
+def _share_one_heap() -> None:
+    """Left alone, glibc gives each thread a heap, which keeps what is freed to itself.
 
-    with contextlib.suppress(AttributeError):  # only glibc reserves 64 MB for each thread's heap
+    That breaks the memory budget. Each also reserves 64 MB, which count against `ulimit -v`.
+    """
+    with contextlib.suppress(AttributeError):  # another C library
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
-    # Once operands are mapped there may be no room for LLVM, and its error does not say so.
-    if limit >= ROOM_FOR_LLVM:
-        with contextlib.suppress(OSError):
-            import llvmlite.binding  # noqa: F401
+
+
+def _load_llvm_first() -> None:
+    """Under `ulimit -v`, mapped operands may leave it no room, and its error does not say so."""
+    with contextlib.suppress(OSError):
+        import llvmlite.binding  # noqa: F401
 
 
 def main() -> NoReturn:
@@ -55,8 +59,10 @@ def main() -> NoReturn:
         # One that is ignored, as under nohup, or that a profiler handles, stays so.
         if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
             signal.signal(number, _die_of)
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        _prepare_for_address_limit(limit)
+    _share_one_heap()
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if addresses != resource.RLIM_INFINITY and addresses >= ROOM_FOR_LLVM:
+        _load_llvm_first()
     # A closed stream's number must not go to the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:

@@ -53,9 +53,9 @@ class ProductEntries(Op):
         return product_memory(operands[0], operands[1])
 
 
-def _is_ready(factor: Shaped, dtype: DType) -> bool:
+def _is_ready(factor: Shaped) -> bool:
     """Whether the kernels take it as it is."""
-    if factor.dtype != dtype or factor.ndim > 2:
+    if factor.ndim > 2:
         return False
     if isinstance(factor, Dense):
         return bool(factor.values.flags.c_contiguous)
@@ -73,8 +73,10 @@ def product_memory(
     turns_a = swaps_a or (a.is_dense and not b.is_dense)
     turns_b = (a.is_dense and not b.is_dense) or swaps_b != (is_masked and b.is_dense)
     for factor, turns in ((a, turns_a), (b, turns_b)):
-        if turns or not _is_ready(factor, dtype):
-            copies = 1 if factor.is_dense and factor.dtype == dtype else FOLDING
+        if factor.dtype != dtype:
+            size += factor.nnz * dtype.itemsize
+        if turns or not _is_ready(factor):
+            copies = 1 if factor.is_dense else FOLDING
             size += copies * working_bytes(like(factor, factor.shape, dtype))
     if not a.is_dense:
         size += WORDS_PER_ROW * WORD * min(math.prod(a.shape[:-1]), pointer_limit(a.nnz))

@@ -31,6 +31,9 @@ class Eye(Op):
     def for_part(self, operands: Specs, axis: int, part: range) -> Op:
         return self.replace(rows=part)
 
+    def least_entries(self, operands: Specs) -> int:
+        return len(self.rows)
+
 
 class Full(Op):
     """A dense tensor, each of whose cells is the one operand, which has no axes."""

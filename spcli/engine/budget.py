@@ -9,7 +9,7 @@ from spcli.kernels.limits import Limits
 
 TENSOR_SHARE = 3 / 4  # of the budget. The rest is for the threads' scratch space and for buffers
 SCRATCH_SHARE = 1 / 8
-LEAST_ROOM = 24 << 20  # bytes that any budget allows where nothing can be cut further
+LEAST_ROOM = 24 << 20  # bytes beyond any budget, for what cannot be cut further
 BYTES_PER_THREAD = 32 << 20  # of budget, since each thread has buffers for reading and writing
 
 
@@ -28,7 +28,7 @@ class Resources(NamedTuple):
     @property
     def utmost(self) -> int:
         """Bytes for tensors that cannot be cut."""
-        return max(self.room, LEAST_ROOM)
+        return self.room + LEAST_ROOM
 
     def limits(self) -> Limits:
         threads = min(self.threads or cpu.cores, 1 + self.memory // BYTES_PER_THREAD)
@@ -36,6 +36,6 @@ class Resources(NamedTuple):
 
     def refusal(self, what: str, size: int) -> TooLarge:
         """For tensors of `size` bytes. It names the budget that would do."""
-        need = int(size / TENSOR_SHARE) + 1
+        need = max(int(max(size - LEAST_ROOM / 2, 0) / TENSOR_SHARE), self.memory) + 1
         sizes = f"about {show_bytes(need)} of memory, but {show_bytes(self.memory)} is available"
         return TooLarge(f"{what} needs {sizes}", need, self.memory)

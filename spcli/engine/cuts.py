@@ -56,7 +56,10 @@ def cuts(op: Op, operands: Sequence[Spec]) -> Iterator[Cut]:
     shape = op.infer(operands).shape
     for place, axis in enumerate(op.axes(operands)):
         is_in_order = isinstance(axis.indices, range) or is_ascending(axis.indices)
-        if axis.is_separable and is_in_order and shape[place] > 1:
+        is_long = shape[place] > 1 or (
+            shape[place] == 1 and axis.origin == "taken"
+        )  # or its source
+        if axis.is_separable and is_in_order and is_long:
             yield Cut(place, axis, dict(axis.sources))
 
 

@@ -65,7 +65,8 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
-        self._inferred: dict[Hashable, tuple[Op, Spec]] = {}  # so a loop repeats no shape rule
+        self._ops: dict[Hashable, Op] = {}
+        self._inferred: dict[Hashable, Spec] = {}  # so that a loop repeats no shape rule
 
     def number(self, number: PythonNumber) -> Node:
         if (key := repr(number)) not in self._nodes:
@@ -73,13 +74,14 @@ class Graph:
         return self._nodes[key]
 
     def apply(self, origin: Origin, op: Op, *inputs: Node) -> Node:
-        specs = [node.spec for node in inputs]
-        if (key := (op.identity, *specs)) not in self._inferred:
-            self._inferred[key] = op, op.infer(specs)
-        op, spec = self._inferred[key]
-        if (key := (op.identity, *inputs)) not in self._nodes:
-            self._nodes[key] = Node(op, inputs, _folded(op, inputs, spec), origin)
-        return self._nodes[key]
+        op = self._ops.setdefault(op.identity, op)
+        if (node := self._nodes.get(key := (op, inputs))) is None:
+            kinds = op, *(x.spec.kind for x in inputs)
+            if kinds not in self._inferred:
+                self._inferred[kinds] = op.infer([x.spec for x in inputs])
+            spec = _folded(op, inputs, self._inferred[kinds])
+            node = self._nodes[key] = Node(op, inputs, spec, origin)
+        return node
 
 
 def ancestry(nodes: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -46,7 +46,7 @@ def described(node: Node) -> str:
 def _least_spec(node: Node) -> Spec:
     """How many entries a sparse step gives is known only once it has run."""
     is_known = node.spec.is_dense or isinstance(node, Leaf)
-    return node.spec if is_known else node.spec._replace(nnz=0)
+    return node.spec.kind if is_known else node.spec._replace(nnz=0)
 
 
 class Planner:
@@ -97,9 +97,9 @@ class Planner:
         for node in nodes:
             assert node.op is not None
             specs = tuple(map(_least_spec, node.inputs))
-            if (node.op.identity, specs) in checked:
+            if (node.op, specs) in checked:
                 continue
-            checked.add((node.op.identity, specs))
+            checked.add((node.op, specs))
             if whole_need(node.op, specs) > utmost:
                 need = min(way.need(node.op, specs) for way in ways(node.op, specs))
                 if need > utmost:

@@ -28,9 +28,10 @@ def in_keywords(message: object) -> str:
     def keyword(found: re.Match[str]) -> str:
         if not found[1]:
             return found[0]
-        return found[1].replace("-", "_") + (f"={found[2]}" if found[2] else "")
+        value = f"={found[2]}" if found[2] else f'="{found[3]}"' if found[3] else ""
+        return found[1].replace("-", "_") + value
 
-    return re.sub(r"`[^`]*`|--([a-z][a-z-]*)(?: (-?[0-9]+))?", keyword, str(message))
+    return re.sub(r"`[^`]*`|--([a-z][a-z-]*)(?: (-?[0-9]+)| (float64))?", keyword, str(message))
 
 
 def plain(value: Any) -> Any:

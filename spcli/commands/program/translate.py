@@ -192,6 +192,8 @@ class Translation:
         if name == "map" and arguments and isinstance(arguments[0], str):
             keywords["function"], *arguments = arguments
         elif name in MAP_FUNCTIONS:
+            if "function" in keywords:
+                raise Refusal(f"{name} has no keyword 'function'")
             if name == "pow" and len(arguments) == 2:
                 keywords["exponent"] = arguments.pop()
             name, keywords["function"] = "map", name
