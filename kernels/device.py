@@ -126,7 +126,10 @@ class Device(ABC):
         return self
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """Apply a function of array operations that treats each position on its own."""
+        """Apply a function of array operations that treats each position on its own.
+
+        The arrays broadcast.
+        """
         return function(*arrays)
 
     def slices(self, work: int) -> int:

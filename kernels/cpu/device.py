@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -70,21 +71,28 @@ class Cpu(Device):
         return one_ahead(items)
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """Work in pieces, on all threads, so temporaries stay in cache. 0-D arrays broadcast."""
-        size, piece = max(array.size for array in arrays), VALUE_SLICES * self.slice_size
-        if size <= piece or any(array.shape not in ((), (size,)) for array in arrays):
+        """Work on a few rows at a time, on all threads, so that temporaries stay in cache."""
+        cells = VALUE_SLICES * self.slice_size
+        if max(x.size for x in arrays) <= cells or not all(x.flags.c_contiguous for x in arrays):
+            return function(*arrays)
+        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        rows, piece = shape[0], cells // max(1, math.prod(shape[1:]))
+        if not piece:
             return function(*arrays)
 
         def part(first: int, last: int) -> Array:
-            return function(*(array[first:last] if array.ndim else array for array in arrays))
+            has_rows = (x.ndim == len(shape) and len(x) == rows for x in arrays)
+            return function(
+                *(x[first:last] if cut else x for x, cut in zip(arrays, has_rows, strict=True))
+            )
 
         def fill(first: int) -> None:
-            for at in range(first, min(first + share, size), piece):
+            for at in range(first, min(first + share, rows), piece):
                 out[at : at + piece] = part(at, at + piece)
 
-        out = self.empty(size, part(0, 0).dtype)
-        share = piece * -(-size // (piece * self.threads))
-        list(self.map(fill, range(0, size, share)))
+        out = self.empty(shape, part(0, 0).dtype)
+        share = piece * max(1, -(-rows // (piece * self.threads)))
+        list(self.map(fill, range(0, rows, share)))
         return out
 
     def upload(self, array: Array) -> Array:

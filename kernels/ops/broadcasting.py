@@ -33,7 +33,7 @@ def is_column_and_vector(a: Shape, b: Shape) -> bool:
 
 def densely(combine: Callable[[Array, Array], Array], a: Tensor, b: Tensor, shape: Shape) -> Dense:
     a.device.require(math.prod(shape) * a.dtype.itemsize, "the dense result")
-    return Dense(combine(to_dense(a).values, to_dense(b).values))
+    return Dense(a.device.map_values(combine, to_dense(a).values, to_dense(b).values))
 
 
 class Broadcasting(MaskedOp):

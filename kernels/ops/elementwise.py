@@ -133,7 +133,7 @@ class Mul(Elementwise):
 
         def on(pattern: Tensor, a: Tensor, b: Tensor) -> Tensor:
             x, y = sample(a, pattern), sample(b, pattern)
-            products = x.only_stored(y.only_stored(x.values * y.values))
+            products = x.only_stored(y.only_stored(a.device.map_values(times, x.values, y.values)))
             return pattern.with_values(filled(pattern, products))
 
         def compute(a: Tensor, b: Tensor) -> Tensor:
@@ -167,8 +167,8 @@ class Mul(Elementwise):
             return Mul().forward([g, factor.with_values(factor.values.conj())])
         pattern = self.support(g, wrt, operands)
         weight, other = sample(g, pattern), sample(factor, pattern)
-        terms = weight.only_stored(other.only_stored(weight.values * other.values.conj()))
-        return pattern.with_values(filled(pattern, terms))
+        terms = g.device.map_values(lambda w, x: w * x.conj(), weight.values, other.values)
+        return pattern.with_values(filled(pattern, weight.only_stored(other.only_stored(terms))))
 
 
 class Div(Elementwise):

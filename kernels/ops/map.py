@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def _power(xp: Any, x: Array, exponent: float) -> Any:
 
 class Function(NamedTuple):
     value: Formula
-    slope: Formula | None  # None where it is not complex-differentiable: see `Map.gradient`
+    slope: Formula | None  # None where it is not complex-differentiable: see `Map._pulled_back`
     # Integers give float64 ("real"), int64 ("exact", or "small" if that cannot overflow), or
     # whatever NumPy gives ("same").
     integers: str = "real"
@@ -173,19 +174,21 @@ class Map(Op):
     def keeps_pattern(self, operands: Specs) -> bool:
         return True
 
-    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
-        (a,), slope = operands, self.chosen().slope
-        xp, x, weight = a.xp, a.values, sample(g, a)
-        w = weight.values
-        if slope is not None:
-            terms = w * xp.asarray(slope(xp, x)).astype(x.dtype, copy=False).conj()
-        elif self.function == "abs":
-            terms = w.real * direction(xp, x)
-        elif self.function == "sign":  # only turning a complex number changes its sign
+    def _pulled_back(self, xp: Any, x: Array, w: Array) -> Any:
+        """The gradient at x, for the cotangent w."""
+        if (slope := self.chosen().slope) is not None:
+            return w * xp.asarray(slope(xp, x)).astype(x.dtype, copy=False).conj()
+        if self.function == "abs":
+            return w.real * direction(xp, x)
+        if self.function == "sign":  # only turning a complex number changes its sign
             unit = direction(xp, x)
-            terms = xp.where(x == 0, x, 1j * unit * (unit.conj() * w).imag / abs(x))
-        else:
-            terms = {"conj": w.conj(), "real": w.real, "imag": 1j * w.real}[self.function]
+            return xp.where(x == 0, x, 1j * unit * (unit.conj() * w).imag / abs(x))
+        return {"conj": w.conj(), "real": w.real, "imag": 1j * w.real}[self.function]
+
+    def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
+        (a,) = operands
+        weight = sample(g, a)
+        terms = a.device.map_values(partial(self._pulled_back, a.xp), a.values, weight.values)
         return a.with_values(filled(a, weight.only_stored(terms)))
 
     def kinks(self, wrt: int, operands: Operands) -> Array:

@@ -9,6 +9,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.coordinates import coordinates, is_ascending, take_entries
 from spcli.kernels.primitives.fold import fold
 from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.renumber import DROPPED, renumbered
 from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
 from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
@@ -52,20 +53,33 @@ def _match_range(tensor: Sparse, axis: int, wanted: range) -> tuple[Array, Array
     return entries, (gather(indices, entries) - wanted.start) // wanted.step
 
 
+def _numbered(tensor: Sparse, axis: int, wanted: Array) -> tuple[Array, Array, int]:
+    """The entries' indices and the wanted ones, as numbers below an extent that suits an array."""
+    listed = Coo((tensor.shape[axis],), (wanted,), wanted)
+    ours, theirs = fold((tensor, (axis,)), (listed, (0,)))
+    return ours.numbers(), theirs.numbers(), theirs.extent
+
+
 def _match_list(tensor: Sparse, axis: int, wanted: Array) -> tuple[Array, Array]:
     """As `_match_range`, with an entry listed once for each time that its index is wanted."""
-    device, places = tensor.device, tensor.xp.arange(wanted.size)
-    ours, listed = fold((tensor, (axis,)), (Coo((tensor.shape[axis],), (wanted,), places), (0,)))
-    indptr, places, _ = device.group(listed.numbers(), listed.extent, places, places)
-    numbers, counts = ours.numbers(), row_lengths(indptr)
+    numbers, listed, extent = _numbered(tensor, axis, wanted)
+    places = tensor.xp.arange(wanted.size)
+    indptr, places, _ = tensor.device.group(listed, extent, places, places)
+    counts = row_lengths(indptr)
     if wanted.size and int(counts.max()) > 1:
         _claim_repeats(tensor, lengths := gather(counts, numbers))
         entries, matches = expand_ranges(gather(indptr, numbers), lengths)
         return entries, gather(places, matches)
-    place_of = device.empty(listed.extent, index_dtype(wanted.size))
-    place_of[listed.numbers()] = tensor.xp.arange(wanted.size)
     entries = tensor.xp.flatnonzero(gather(counts.astype(np.bool_), numbers))
-    return entries, gather(place_of, gather(numbers, entries))
+    return entries, gather(_places(tensor, listed, extent), gather(numbers, entries))
+
+
+def _places(tensor: Sparse, listed: Array, extent: int) -> Array:
+    """For each number, its place in a list without repeats, or DROPPED."""
+    places = tensor.device.empty(extent, index_dtype(listed.size))
+    places[...] = DROPPED
+    places[listed] = tensor.xp.arange(listed.size)
+    return places
 
 
 def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
@@ -92,8 +106,11 @@ def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
     if isinstance(wanted, range):
         (entries, indices), ordered = _match_range(tensor, axis, wanted), wanted.step > 0
     else:
-        entries, indices = _match_list(tensor, axis, wanted)
         ordered = is_ascending(wanted) and bool((wanted[1:] != wanted[:-1]).all())
+        if ordered and isinstance(tensor, Csr) and axis == tensor.ndim - 1:
+            numbers, listed, extent = _numbered(tensor, axis, wanted)
+            return renumbered(tensor, numbers, _places(tensor, listed, extent), shape)
+        entries, indices = _match_list(tensor, axis, wanted)
     result = take_entries(tensor, entries)
     if isinstance(result, Csr) and axis == tensor.ndim - 1:
         result = Csr(shape, result.indptr, indices, result.values)
