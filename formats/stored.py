@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spcli.formats.file_arrays import (
-    FileArray,
-)
+from spcli.formats.file_arrays import FileArray
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array

@@ -29,6 +29,15 @@ class Finding(NamedTuple):
     entries: int
     worst: list[Difference]
 
+    def joined(self, later: "Finding", first_row: int, listed: int) -> "Finding":
+        """With the finding for a later block, which starts at that row."""
+        moved = [
+            x._replace(position=(x.position[0] + first_row, *x.position[1:])) if first_row else x
+            for x in later.worst
+        ]
+        worst = sorted([*self.worst, *moved], key=lambda x: -x.error)
+        return Finding(self.entries + later.entries, worst[:listed])
+
 
 def _split(values: Array) -> tuple[Array, Any]:
     """Two floating-point parts whose sum is exact."""
@@ -49,11 +58,12 @@ def _errors(a: Array, b: Array) -> Array:
 
 
 def _largest(errors: Array, count: int) -> Array:
-    """Where the `count` largest errors are, in descending order of error."""
-    if errors.size <= count:
-        return np.argsort(-errors, kind="stable")
-    top = np.argpartition(-errors, count)[:count]
-    return top[np.lexsort((top, -errors[top]))]
+    """Where the `count` largest errors are, in descending order. Of equal ones, the first."""
+    top = np.arange(min(errors.size, count))
+    if errors.size > count > 0:
+        least = np.partition(errors, -count)[-count]
+        top = np.append(np.flatnonzero(errors > least), np.flatnonzero(errors == least)[:count])
+    return top[np.argsort(-errors[top], kind="stable")][:count]
 
 
 def compare(

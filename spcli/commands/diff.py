@@ -80,14 +80,18 @@ def command(
     """
     session = Session(options, [first, second])
     a, b = session.operands[first], session.operands[second]
-    x, y = session.tensors([first, second], WORKSPACE)
-    faults, findings = [], {}
+    values = session.values([first, second])
+    x, y = (value.spec for value in values)
+    faults, findings = [], dict[str, Finding]()
     if strict and x.dtype != y.dtype:
         faults.append(f"the dtypes differ: {x.dtype} and {y.dtype}")
     if x.shape != y.shape:
         faults.append(f"the shapes differ: {show_shape(x.shape)} and {show_shape(y.shape)}")
     else:
-        findings = compare(x, y, rtol, atol, strict, WORST_LISTED)
+        findings = dict.fromkeys(KINDS, Finding(0, []))
+        for row, (ours, theirs) in session.blocks(values, WORKSPACE):
+            for kind, found in compare(ours, theirs, rtol, atol, strict, WORST_LISTED).items():
+                findings[kind] = findings[kind].joined(found, row, WORST_LISTED)
     equal = not faults and not any(finding.entries for finding in findings.values())
 
     if json:
@@ -96,6 +100,6 @@ def command(
         facts = {"a": a.facts(), "b": b.facts()}
         answer(as_json({"equal": equal, **counts, "faults": faults, "worst": worst, **facts}))
     elif not quiet:
-        same = f"{a.name} and {b.name} are equal{' within the tolerance' * bool(rtol or atol)}"
+        same = f"{a.name} and {b.name} are equal{' within the tolerance' if rtol or atol else ''}"
         answer(f"{printable(same)}\n" if equal else _tables(a, b, faults, findings))
     return int(not equal)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-import numpy as np
 
 from spcli.commands.output.text import answer, as_json, show_tensor
 from spcli.commands.session import Session
@@ -16,26 +15,20 @@ from spcli.formats.reading import Opened, open_path, split_member
 from spcli.formats.registry import FORMATS
 from spcli.formats.stored import Stored
 from spcli.formats.text.numbers import show_number
-from spcli.kernels import statistics
 from spcli.kernels.errors import Refusal, show_bytes, show_shape
-from spcli.kernels.layout import to_sparse
-from spcli.kernels.tensor import Tensor
+from spcli.kernels.ops.transpose import Transpose
+from spcli.kernels.statistics import Figures
 
-WORKSPACE = 4  # times the tensor's size
+WORKSPACE = 3  # times the size of a tensor and of its transpose
 
 
-def _figures(tensor: Tensor) -> dict[str, Any]:
-    """A dense tensor's rows, symmetry and bandwidth are those of its non-zeros."""
-    sparse = to_sparse(tensor)
-    return {
-        "stored_zeros": tensor.nnz - int(np.count_nonzero(tensor.values)),
-        "density": sparse.nnz / tensor.cells if tensor.cells else 0.0,
-        **statistics.value_range(tensor),
-        "row_lengths": statistics.row_figures(sparse),
-        "symmetry": statistics.symmetry(sparse),
-        "bandwidth": statistics.bandwidth(sparse),
-        "memory_bytes": tensor.nbytes,
-    }
+def _figures(session: Session, word: str) -> dict[str, Any]:
+    operand = session.operands[word]
+    figures = Figures(operand.facts()["shape"])
+    values = session.values([word], [Transpose()] if figures.is_square else [])
+    for first, blocks in session.blocks(values, WORKSPACE):
+        figures.add(first, *blocks)
+    return operand.facts() | figures.summary() | {"memory_bytes": operand.leaf().spec.nbytes}
 
 
 def _operand(name: str, opened: Opened, stored: Stored) -> Operand:
@@ -47,7 +40,7 @@ def _summary(session: Session, opened: Opened, name: str) -> str:
         with blamed(name):
             operand = _operand(name, opened, opened.stored(name))
         session.add(name, operand)
-        session.tensors([name])
+        session.values([name])
     except Refusal as refusal:
         return str(refusal)
     return show_tensor(operand.facts())
@@ -103,19 +96,11 @@ def command(word: str, json: bool, quiet: bool, **options: Any) -> None:
     facts |= {"compression": opened.source.compression, "members": [] if names == [""] else names}
     facts["summaries"] = {} if stored else {name: _summary(session, opened, name) for name in names}
     if stored:
-        session.add(word, operand := _operand(facts["name"], opened, stored))
-        (tensor,) = session.tensors([word], WORKSPACE)
-        facts |= {"kind": stored.kind, "member": member, **operand.facts(), **_figures(tensor)}
+        session.add(word, _operand(facts["name"], opened, stored))
+        facts |= {"kind": stored.kind, "member": member, **_figures(session, word)}
     if json:
         return answer(as_json(facts))
     from spcli.commands.output.tables import render, table
 
-    answer(
-        render(
-            table(
-                ["", ""],
-                [((key, "dim"), text) for key, text in _lines(facts) if text],
-                facts["name"],
-            )
-        )
-    )
+    rows = [((key, "dim"), text) for key, text in _lines(facts) if text]
+    answer(render(table(["", ""], rows, facts["name"])))

@@ -1,6 +1,6 @@
 """One command's hold on the engine: its resources, its operands and its stopwatch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -9,10 +9,14 @@ from spcli.commands.output.timing import Stopwatch
 from spcli.commands.words.operands import Operand, open_operands
 from spcli.engine.budget import Resources
 from spcli.engine.device_choice import DeviceChoice
-from spcli.engine.expression import Input
+from spcli.engine.expression import Input, Origin
+from spcli.engine.results import count_entries
 from spcli.engine.run import Runner
+from spcli.engine.scan import side_by_side
+from spcli.engine.values import Value
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.limits import limited, limits
+from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Tensor
 
 USABLE_MEMORY = 0.9  # of what is free, by default
@@ -30,7 +34,7 @@ class Session:
     ) -> None:
         """Opens the operands. One whose header does not tell its shape is read as well."""
         context = click.get_current_context()
-        self.watch = Stopwatch(context.obj)
+        self.command, self.watch = context.info_name or "", Stopwatch(context.obj)
         if shows_progress:
             self.watch.show_progress()
         device, scheduler = options.get("device", "cpu"), options.get("scheduler")
@@ -53,8 +57,24 @@ class Session:
         self.operands[word] = operand
         self.runner.measure([operand.source] if isinstance(operand.source, Input) else [])
 
+    def values(self, words: Sequence[str], derived: Sequence[Op] = ()) -> list[Value]:
+        """The operands, read as far as the budget allows; then these ops' results on the first."""
+        leaves = [self.operands[word].leaf() for word in words]
+        steps = [self.runner.graph.apply(Origin(self.command), op, leaves[0]) for op in derived]
+        values = self.runner.evaluate([*leaves, *steps])
+        for leaf, value in zip(leaves, values, strict=False):
+            entries = count_entries(self.runner.storage, value)  # a header counts duplicates
+            if isinstance(leaf.source, Input):
+                leaf.source.spec = value.spec._replace(nnz=entries)
+        return values
+
+    def blocks(
+        self, values: Sequence[Value], workspace: float
+    ) -> Iterator[tuple[int, list[Tensor]]]:
+        return side_by_side(self.runner.storage, values, workspace, self.command)
+
     def tensors(self, words: Iterable[str], workspace: float = 0) -> list[Tensor]:
         """Whole, for a command that then needs `workspace` times their size as well."""
         leaves = [self.operands[word].leaf() for word in words]
-        self.runner.require(leaves, workspace, click.get_current_context().info_name or "")
+        self.runner.require(leaves, workspace, self.command)
         return self.runner.tensors(leaves)

@@ -11,31 +11,47 @@ import numpy as np
 from spcli.commands.output.text import answer, printable, show_tensor
 from spcli.commands.session import Session
 from spcli.commands.words.arguments import MAX_MEMORY, PATH, QUIET, THREADS, Command, option
+from spcli.engine.blocks import placed_entries
+from spcli.engine.values import Value
 from spcli.formats.writing import OutputPath
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.statistics import pixel_counts
-from spcli.kernels.tensor import Tensor
+from spcli.kernels.layout import to_sparse
+from spcli.kernels.statistics import add_pixel_counts
+from spcli.kernels.tensor import Coo
 
 BRAILLE = 0x2800
 DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # the bits of a character's 4 x 2 dots
 PICTURE_SIZE = 1024
-WORKSPACE = 1.5  # times the tensor's size
+WORKSPACE = 3  # times the tensor's size
 MOST_OBLONG = 8  # a narrower picture would show nothing
 SHADES = np.array([(158, 202, 225), (49, 130, 189), (8, 29, 88)])  # from few entries to most
 
 
-def _counts(tensor: Tensor, most_high: int, most_wide: int, most_zoom: int) -> Array:
+def _pixels(session: Session, value: Value, height: int, width: int) -> Array:
+    counts, shape = np.zeros((height, width), np.int64), value.spec.shape
+    for first, (block,) in session.blocks([value], WORKSPACE):
+        entries = to_sparse(block)
+        if block.shape != shape:
+            entries = Coo(shape, *placed_entries(first, entries))
+        add_pixel_counts(entries, counts)
+    return counts
+
+
+def _counts(
+    session: Session, value: Value, most_high: int, most_wide: int, most_zoom: int
+) -> Array:
     """Entries per pixel, in the tensor's proportions. A small tensor has whole pixels per cell."""
-    rows, columns = max(1, math.prod(tensor.shape[:-1])), max(1, math.prod(tensor.shape[-1:]))
+    shape = value.spec.shape
+    rows, columns = max(1, math.prod(shape[:-1])), max(1, math.prod(shape[-1:]))
     if zoom := min(most_high // rows, most_wide // columns, most_zoom):
-        return pixel_counts(tensor, rows, columns).repeat(zoom, 0).repeat(zoom, 1)
+        return _pixels(session, value, rows, columns).repeat(zoom, 0).repeat(zoom, 1)
     scale = min(most_high / rows, most_wide / columns)
     height, width = (
         max(round(size * scale), most // MOST_OBLONG, 1)
         for size, most in ((rows, most_high), (columns, most_wide))
     )
-    counts = pixel_counts(tensor, min(height, rows), min(width, columns))
+    counts = _pixels(session, value, min(height, rows), min(width, columns))
     return counts.repeat(max(1, height // rows), 0).repeat(max(1, width // columns), 1)
 
 
@@ -89,11 +105,11 @@ def command(word: str, output: str | None, size: int | None, quiet: bool, **opti
     if out and out.is_file and not out.path.lower().endswith(".png"):
         raise Refusal(f"{out.name}: spy writes PNG, so the path must end in .png")
     session = Session(options, [word])
-    (tensor,), operand = session.tensors([word], WORKSPACE), session.operands[word]
+    (value,), operand = session.values([word]), session.operands[word]
     if out:
         size = size or PICTURE_SIZE
-        return out.write_chunks([_png(_counts(tensor, size, size, size))])
+        return out.write_chunks([_png(_counts(session, value, size, size, size))])
     columns, lines = shutil.get_terminal_size()
     high, wide = (size, size) if size else (4 * max(lines - 4, 4), 2 * max(columns - 2, 8))
     title = printable(f"{operand.name}: {show_tensor(operand.facts())}")
-    answer(f"{title}\n{_drawing(_counts(tensor, high, wide, 4))}")
+    answer(f"{title}\n{_drawing(_counts(session, value, high, wide, 4))}")

@@ -55,7 +55,7 @@ class MemoryRows(Rows):
 
     def block(self, part: range) -> Tensor:
         tensor = self.tensor
-        if not isinstance(tensor, Coo):
+        if not isinstance(tensor, Coo) or len(part) == tensor.shape[0]:
             return take(tensor, 0, part)
         entries = slice(self.entries_before(part.start), self.entries_before(part.stop))
         rows, *others = (indices[entries] for indices in tensor.coords)

@@ -22,9 +22,7 @@ from spcli.kernels.tensor import Tensor
 
 BLOCKS_AT_ONCE = 3  # one is computed while another is converted and written
 LARGEST_BLOCK = 1 << 27  # bytes, unless the whole operands are larger; more would be no faster
-GROWTH_PER_BLOCK = (
-    1 << 14
-)  # bytes. Under a tiny budget, blocks grow, so that there are not millions
+GROWTH_PER_BLOCK = 1 << 14  # bytes. Under a tiny budget blocks grow, or there would be millions
 READING = 2  # times a block's size, with its checking, or with what its reader makes of it
 AIM = 0.8  # of the allowance
 MOST_GROWTH = 8  # of a block's length, from one to the next

@@ -66,9 +66,7 @@ class Shared(NamedTuple):
     wholes: list[Tensor]
     files: dict[int, SharedFile]  # by their number among the sources
     device: str
-    resident: list[
-        Tensor
-    ]  # the whole operands on a worker's device, once a task has put them there
+    resident: list[Tensor]  # the whole operands, once a task has put them on a worker's device
 
 
 def _aligned(array: Array) -> Array:
@@ -174,13 +172,13 @@ class Cluster:
 
     def shared_file(self, rows: Rows) -> SharedFile | None:
         """How workers read these rows themselves; None if they must be sent."""
-        if not isinstance(rows, FileRows) or not (
-            stamp := _stamp(path := os.path.realpath(rows.path))
-        ):
+        if not isinstance(rows, FileRows):
             return None
-        ask = partial(
-            self.client.run, _stamp, path, on_error="ignore"
-        )  # a worker may just have died
+        path = os.path.realpath(rows.path)
+        if not (stamp := _stamp(path)):
+            return None
+        # A worker may just have died.
+        ask = partial(self.client.run, _stamp, path, on_error="ignore")
         stamps_on_workers = self.watchdog.call(ask)
         if set(stamps_on_workers.values()) != {stamp}:
             return None

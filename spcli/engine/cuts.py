@@ -56,9 +56,8 @@ def cuts(op: Op, operands: Sequence[Spec]) -> Iterator[Cut]:
     shape = op.infer(operands).shape
     for place, axis in enumerate(op.axes(operands)):
         is_in_order = isinstance(axis.indices, range) or is_ascending(axis.indices)
-        is_long = shape[place] > 1 or (
-            shape[place] == 1 and axis.origin == "taken"
-        )  # or its source
+        # Where a single index is taken, its source may still be long.
+        is_long = shape[place] > 1 or (shape[place] == 1 and axis.origin == "taken")
         if axis.is_separable and is_in_order and is_long:
             yield Cut(place, axis, dict(axis.sources))
 
