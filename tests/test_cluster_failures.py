@@ -17,14 +17,13 @@ COMMAND = """import itertools, sys
 from spcli import __main__
 from spcli.engine import cluster, watchdog
 watchdog.PATIENCE_SECONDS = 2
-results = cluster.Cluster.results
+result, blocks = cluster.ClusterWorkers._result, itertools.count()
 def interrupted(*arguments):
-    blocks = results(*arguments)
-    yield from itertools.islice(blocks, 3)
-    print(flush=True)
-    sys.stdin.read()
-    yield from blocks
-cluster.Cluster.results = interrupted
+    if next(blocks) == 3:
+        print(flush=True)
+        sys.stdin.read()
+    return result(*arguments)
+cluster.ClusterWorkers._result = interrupted
 __main__.main()"""
 
 

@@ -15,7 +15,7 @@ PACKAGES = {"spcli": "spcli", "kernels": "spcli/kernels", "formats": "spcli/form
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_installed_copy_is_whole_and_runs_the_main_job(shell, folder, way):
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, folder / "source" / name)
+        shutil.copytree(ROOT / name, folder / "source" / name, symlinks=True)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder / "source")
     pip = f"{sys.executable} -m pip -q"
