@@ -198,7 +198,11 @@ UNCUT = [
 ]
 
 
-@pytest.mark.parametrize("line", UNCUT)
+def test_a_refusal_before_a_size_is_known_gives_a_bound(refused, large):
+    assert "needs at least" in refused(f"{UNCUT[-1]} -o cut.npz --max-memory 1M")
+
+
+@pytest.mark.parametrize("line", UNCUT[:-1])
 def test_a_refusal_names_a_budget_that_does(refused, within, large, line):
     said = refused(f"{line} -o cut.npz --max-memory 1M")
     assert "1.05 MB is available" in said and not Path("cut.npz").exists()

@@ -34,8 +34,10 @@ class Resources(NamedTuple):
         threads = min(self.threads or cpu.cores, 1 + self.memory // BYTES_PER_THREAD)
         return Limits(threads, self.utmost, int(SCRATCH_SHARE * self.memory), self.spill_folder)
 
-    def refusal(self, what: str, size: int) -> TooLarge:
+    def refusal(self, what: str, size: int, how_near: str = "about") -> TooLarge:
         """For tensors of `size` bytes. It names the budget that would do."""
         need = max(int(max(size - LEAST_ROOM / 2, 0) / TENSOR_SHARE), self.memory) + 1
-        sizes = f"about {show_bytes(need)} of memory, but {show_bytes(self.memory)} is available"
+        sizes = (
+            f"{how_near} {show_bytes(need)} of memory, but {show_bytes(self.memory)} is available"
+        )
         return TooLarge(f"{what} needs {sizes}", need, self.memory)

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from spcli.engine.blocks import Piece, Rows
 from spcli.engine.budget import LEAST_ROOM
+from spcli.engine.cuts import HEADROOM, READING
 from spcli.engine.observer import Observer
 from spcli.engine.tasks import Apply, Done, Instruction, Read, Take, Task, TurnBack, run_task
 from spcli.engine.values import Deferred, Value
@@ -23,7 +24,6 @@ from spcli.kernels.tensor import Tensor
 BLOCKS_AT_ONCE = 3  # one is computed while another is converted and written
 LARGEST_BLOCK = 1 << 27  # bytes, unless the whole operands are larger; more would be no faster
 GROWTH_PER_BLOCK = 1 << 14  # bytes. Under a tiny budget blocks grow, or there would be millions
-READING = 2  # times a block's size, with its checking, or with what its reader makes of it
 AIM = 0.8  # of the allowance
 MOST_GROWTH = 8  # of a block's length, from one to the next
 
@@ -127,7 +127,9 @@ class Pass:
     def __init__(self, chain: Chain, workers: Workers, free: int, utmost: int, observer: Observer):
         self.chain, self.workers, self.utmost, self.observer = chain, workers, utmost, observer
         largest = max(LARGEST_BLOCK, 4 * sum(value.nbytes for value in chain.wholes))
-        self.share = min(free // BLOCKS_AT_ONCE, largest)
+        # Each block repeats the work on whole operands, so blocks must not be tiny beside that.
+        least = min(int(HEADROOM * max(chain.workspaces.values(), default=0)), utmost)
+        self.share = max(least, min(free // BLOCKS_AT_ONCE, largest))
         self.length = self.longest = -(-chain.length // workers.least_blocks)
         self.done = 0
         if isinstance(step := chain.value.content, Deferred) and step.least_bytes:

@@ -8,10 +8,11 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.ops.axes import Axis
 from spcli.kernels.ops.base import Op
 from spcli.kernels.primitives.coordinates import is_ascending
-from spcli.kernels.spec import Spec, like
+from spcli.kernels.spec import Spec, like, working_bytes
 
 FEW_ENTRIES = 1 << 16  # a step on no more takes little memory, whatever its estimate says
-HEADROOM = 1.25  # times what a cut needs for one index, so that blocks can be longer than that
+HEADROOM = 0.25  # of what a cut needs for one index, so that blocks can be longer than that
+READING = 2  # times a block's size, with its checking, or with what its reader makes of it
 
 
 class Cut(NamedTuple):
@@ -42,14 +43,24 @@ class Cut(NamedTuple):
     def whole_bytes(self, operands: Sequence[Spec]) -> int:
         return sum(spec.nbytes for n, spec in enumerate(operands) if n not in self.along)
 
-    def workspace(self, op: Op, operands: Sequence[Spec]) -> int:
-        """What the op needs for one average index, and so for any block, however short."""
+    def _average_parts(self, operands: Sequence[Spec]) -> list[Spec]:
+        """The operands of one average index of the result."""
         parts = list(operands)
         for n, indices in self.source_parts(operands, range(1)).items():
             spec, axis = operands[n], self.along[n]
             shape = (*spec.shape[:axis], len(indices), *spec.shape[axis + 1 :])
             parts[n] = like(spec, shape, spec.dtype, math.ceil(spec.nnz / max(1, spec.shape[axis])))
-        return op.for_part(operands, self.place, range(1)).memory(parts)
+        return parts
+
+    def workspace(self, op: Op, operands: Sequence[Spec]) -> int:
+        """What the op needs for one average index, and so for any block, however short."""
+        return op.for_part(operands, self.place, range(1)).memory(self._average_parts(operands))
+
+    def need(self, op: Op, operands: Sequence[Spec]) -> int:
+        parts = self._average_parts(operands)
+        reading = READING * sum(working_bytes(parts[n]) for n in self.along)
+        workspace = int((1 + HEADROOM) * self.workspace(op, operands))
+        return self.whole_bytes(operands) + workspace + reading
 
 
 def cuts(op: Op, operands: Sequence[Spec]) -> Iterator[Cut]:
@@ -84,9 +95,9 @@ class Way(NamedTuple):
     def need(self, op: Op, operands: Sequence[Spec]) -> int:
         """The least memory in which it works."""
         if self.cut:
-            return self.cut.whole_bytes(operands) + int(HEADROOM * self.cut.workspace(op, operands))
+            return self.cut.need(op, operands)
         if self.kind == "accumulate" and (accumulator := op.accumulator(operands)):
-            return int(HEADROOM * accumulator.nbytes)
+            return int((1 + HEADROOM) * accumulator.nbytes)
         is_tiny = sum(spec.nnz for spec in (*operands, op.infer(operands))) <= FEW_ENTRIES
         return whole_need(op, operands) if self.kind == "whole" and not is_tiny else 0
 

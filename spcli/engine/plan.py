@@ -43,10 +43,13 @@ def described(node: Node) -> str:
     return f"{where}: {node.origin.text}" if where else node.origin.text
 
 
-def _least_spec(node: Node) -> Spec:
+def _has_known_size(node: Node) -> bool:
     """How many entries a sparse step gives is known only once it has run."""
-    is_known = node.spec.is_dense or isinstance(node, Leaf)
-    return node.spec.kind if is_known else node.spec._replace(nnz=0)
+    return node.spec.is_dense or isinstance(node, Leaf)
+
+
+def _least_spec(node: Node) -> Spec:
+    return node.spec.kind if _has_known_size(node) else node.spec._replace(nnz=0)
 
 
 class Planner:
@@ -103,7 +106,10 @@ class Planner:
             if whole_need(node.op, specs) > utmost:
                 need = min(way.need(node.op, specs) for way in ways(node.op, specs))
                 if need > utmost:
-                    raise self.resources.refusal(described(node), need)
+                    is_known = all(map(_has_known_size, node.inputs))
+                    raise self.resources.refusal(
+                        described(node), need, "about" if is_known else "at least"
+                    )
 
     def check_uses_cluster(self, targets: Sequence[Node]) -> None:
         steps = [(x.op, [y.spec for y in x.inputs]) for x in ancestry(targets) if x.op]

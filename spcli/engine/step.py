@@ -120,7 +120,7 @@ class StepRun:
 
         earlier = [step for value in inputs if isinstance(step := value.content, Deferred)]
         depth = 1 + max((step.depth for step in earlier), default=0)
-        need = Way("cut", cut).need(self.op, specs)
+        need = cut.need(self.op, specs)
         chain_need = need + sum(step.need for step in earlier)
         if depth > LONGEST_CHAIN or (chain_need > self.resources.utmost // 2 and earlier):
             for value in inputs:

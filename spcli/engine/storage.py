@@ -122,7 +122,9 @@ class Storage:
             yield from going.pieces(range(own.length))
         except TooLarge as refusal:
             size = needed + refusal.size + max(0, going.utmost - refusal.available)
-            raise Explained(str(self.resources.refusal("a single row", size))) from None
+            step = own.value.content
+            what = f"a single row of {step.origin.text}" if isinstance(step, Deferred) else "a row"
+            raise Explained(str(self.resources.refusal(what, size))) from None
         except Refusal as refusal:  # whoever reads the pieces is not to blame
             raise Explained(str(refusal)) from refusal
 

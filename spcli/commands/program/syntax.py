@@ -118,11 +118,14 @@ class Checker:
                 self._expression(count, passes, depth)
             case _:
                 raise self.program.refusal(loop, "a loop is `for NAME in range(N):`")
+        before = set(self.assigned)
         self._assign([loop.target])
-        if isinstance(count, ast.Constant) and isinstance(count.value, int):
-            passes *= max(1, count.value)
+        typed = count.value if isinstance(count, ast.Constant) and type(count.value) is int else 0
+        passes *= max(1, typed)
         self._count(loop, passes)
         self._statements(loop.body, passes, depth)
+        if not typed:  # the loop may never run, and an operand then keeps its name
+            self.assigned -= {name for name in self.assigned - before if name in self.operands}
         own = (x for line in loop.body if not isinstance(line, ast.For) for x in ast.walk(line))
         self.loop_steps[loop] = 1 + sum(isinstance(node, STEPS) for node in own)
 
