@@ -126,6 +126,12 @@ def check_creatable(target: str) -> None:
         _remove(draft.path)
 
 
+def check_written(file: BinaryIO) -> None:
+    """Of a file from `replacing`: raise now what would keep it from taking its name."""
+    file.flush()
+    file.raw.raise_failure()  # type: ignore[attr-defined]
+
+
 @contextlib.contextmanager
 def replacing(target: str) -> Iterator[BinaryIO]:
     """A file that takes the target's place once it is written. A crash leaves one or the other."""

@@ -111,7 +111,7 @@ class Destination(OutputPath):
                 raise Refusal(f"its suffix contradicts --to {to}")
             if self.is_file and not self.format:
                 known = ", ".join(f".{FORMATS[name].suffixes[0]}" for name in WRITTEN)
-                raise Refusal(f"its suffix names no format: use {known} or --to")
+                raise Refusal(f"its suffix names no format: use {known}, or --to with -o")
             if self.member and (not self._is_hdf5 or self.codec or not self.is_file):
                 raise Refusal("only a plain HDF5 file can be given a member")
             if self.is_file and self.mode and os.path.getsize(path):
@@ -179,36 +179,59 @@ class Destination(OutputPath):
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
         from spcli.formats.hdf5.members import write
 
-        if self.member and os.path.exists(self.target) and os.path.getsize(self.target):
-            from spcli.formats.hdf5.repack import copy_file
-
-            copy_file(self.target, file)
         write(stream, file, self.format is ANNDATA, self.member, self.compress)
 
-    def _turn(self) -> contextlib.AbstractContextManager[None]:
-        """Two commands that add members to one file take turns, so that both members stay."""
-        if not self.member:
-            return contextlib.nullcontext()
-        from spcli.formats.turns import turn_at
-
-        return turn_at(self.target)
-
     def _chunks(self, stream: Stream) -> Iterable[Any]:
+        chunks: Iterable[Any]
         if self._is_hdf5:  # HDF5 needs to seek
             self._write_hdf5(stream, spool := open_spool())
-            return replay(spool)
-        chunks = self.settled_format.module.chunks
-        return chunks(stream, True) if self.compress else chunks(stream)  # type: ignore[no-any-return]
+            chunks = replay(spool)
+        else:
+            options = {"compress": True} if self.compress else {}
+            chunks = self.settled_format.module.chunks(stream, **options)
+        if not self.codec:
+            return chunks
+        from spcli.formats.compressors import COMPRESSORS
 
-    def write(self, stream: Stream) -> None:
+        return COMPRESSORS[self.codec](gaps.in_order(chunks))
+
+    def write(self, stream: Stream, drafts: "Drafts") -> None:
         with blamed(self.name, "write"):
-            if self._is_hdf5 and self.is_file and not self.codec:
-                with self._turn(), self.open() as file:
-                    self._write_hdf5(stream, file)
-                return
-            chunks = self._chunks(stream)
-        if self.codec:
-            from spcli.formats.compressors import COMPRESSORS
+            if not self.is_file:
+                with self.open() as device:
+                    return gaps.write_all(device, self._chunks(stream))
+            file = drafts.file_for(self)
+            if self._is_hdf5 and not self.codec:
+                self._write_hdf5(stream, file)
+            else:
+                gaps.write_all(file, self._chunks(stream))
+            atomic.check_written(file)
 
-            chunks = COMPRESSORS[self.codec](gaps.in_order(chunks))
-        self.write_chunks(chunks)
+
+class Drafts(contextlib.ExitStack):
+    """A command's files. They take their names once all are whole, so any may replace an input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.files: dict[str, BinaryIO] = {}
+
+    def file_for(self, out: Destination) -> BinaryIO:
+        """Members of one file share a draft, which starts as a copy of that file."""
+        if out.target in self.files:
+            return self.files[out.target]
+        self.enter_context(blamed(out.name, "write"))
+        if out.member:  # two commands that add members take turns, so that both members stay
+            from spcli.formats.turns import turn_at
+
+            self.enter_context(turn_at(out.target))
+        file = self.files[out.target] = self.enter_context(out.open())
+        if out.member and os.path.exists(out.target) and os.path.getsize(out.target):
+            from spcli.formats.hdf5.repack import copy_file
+
+            copy_file(out.target, file)
+        return file
+
+
+def write_file(path: str, stream: Stream, compress: bool = False) -> None:
+    with Drafts() as drafts:
+        Destination(path, None, compress, force=True).write(stream, drafts)

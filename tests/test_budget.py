@@ -237,6 +237,11 @@ def test_small_inputs_succeed_at_any_budget(within, line, budget):
     within(line, budget, is_cut=False)
 
 
+def test_the_gradient_of_a_sum_is_cut(within, rng):
+    x = saved("x.npz", scattered(rng, (3000, 3000), 200_000).tocsr())
+    assert_holds(within("grad eval sum(X*X) X=x.npz", "500K"), 2 * x)
+
+
 def test_a_result_that_fits_nowhere_is_refused(refused, folder):
     before = set(folder.iterdir())
     assert "TB of disk" in refused("eval eye(10**12) -o x.npz")

@@ -107,7 +107,7 @@ def assert_same_arrays(one, other):
 def test_streamed_equals_in_memory(spcli, line):
     spcli(f"{line} -o whole.npz")
     spcli(f"{line} -o streamed.npz --max-memory 90K --report r.json")
-    assert blocks() > 1
+    assert blocks() == 1 if line == "slice x.npz 211" else blocks() > 1  # it reads that row alone
     assert_same_arrays("streamed.npz", "whole.npz")
 
 

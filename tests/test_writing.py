@@ -15,7 +15,7 @@ from binsparse.conversions import to_numpy, to_scipy
 from oracle import DTYPES, assert_same, dense, random_masked, random_shape, sparse
 
 from spcli.formats.reading import open_path
-from spcli.formats.writing import Destination
+from spcli.formats.writing import write_file
 from spcli.kernels.stream import Stream
 
 CELLS = np.array([[1.5, 0, 2], [0, 0, -3]])
@@ -39,7 +39,7 @@ def test_round_trip_keeps_shape_dtype_values_and_stored_zeros(suffix):
         shape = random_shape(rng, rng.integers(suffix == "tns", 5))
         a = random_masked(rng, shape, [DTYPES[seed % len(DTYPES)]], layouts)
         compress = suffix in ("npz", "h5") and seed % 2 == 0
-        Destination(f"x.{suffix}", None, compress).write(Stream.of(a.tensor()))
+        write_file(f"x.{suffix}", Stream.of(a.tensor()), compress)
         assert_same(load(f"x.{suffix}"), a, exact=True)
 
 

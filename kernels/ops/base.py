@@ -107,7 +107,16 @@ class Op(ABC):
     def without_options(self, operands: Sequence[Operand]) -> Sequence[Operand]:
         """The operands before those that options such as --mask add."""
         given = [x for x, spec in self.options().items() if spec.kind == "tensor" and vars(self)[x]]
-        return operands[: len(operands) - len(given)]
+        return operands[: len(operands) - len(given) - self.computed_settings]
+
+    @property
+    def computed_settings(self) -> int:
+        """How many of the last operands are settings, known only once they are computed."""
+        return 0
+
+    def settled(self, values: Operands) -> "Op":
+        """The op to run on the other operands, given those settings' values on the host."""
+        return self
 
     # What an op means.
 
@@ -141,6 +150,10 @@ class Op(ABC):
     def gradient_is_separable(self, wrt: int, operands: Specs) -> bool:
         """Whether cutting along a separable axis leaves the gradient's very bits unchanged."""
         return True
+
+    def spread_axes(self, operands: Specs) -> Axes:
+        """Of one operand: the axes that the result lacks, and along which G is merely repeated."""
+        return ()
 
     def frozen(self, operands: Specs) -> "Op | None":
         """For an op whose pattern depends on values: one that takes that result as its mask."""

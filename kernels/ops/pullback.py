@@ -36,6 +36,13 @@ class Pullback(Op):
     op: Op = option("op", "", "", required=True)
     wrt: int = option("int", "", "", required=True)
 
+    @property
+    def computed_settings(self) -> int:
+        return self.op.computed_settings
+
+    def settled(self, values: Operands) -> Op:
+        return self.replace(op=self.op.settled(values))
+
     def own_operands(self, operands: Specs) -> Specs:
         return operands[1:-1] if self.op.gradient_uses_result else operands[1:]
 
@@ -63,6 +70,8 @@ class Pullback(Op):
         shape, axes = self.op.infer(own).shape, [NEW] * own[self.wrt].ndim
         if not self.op.gradient_is_separable(self.wrt, own):
             return axes
+        for inner in self.op.spread_axes(own):
+            axes[inner] = kept((1, inner))
         for place, axis in enumerate(self.op.axes(own)):
             if axis.origin != "kept" or not axis.is_separable:
                 continue
@@ -78,6 +87,8 @@ class Pullback(Op):
 
     def for_part(self, operands: Specs, axis: int, part: range) -> Op:
         own = self.own_operands(operands)
+        if axis in self.op.spread_axes(own):
+            return self
         place = next(n for n, x in enumerate(self.op.axes(own)) if (self.wrt, axis) in x.sources)
         return self.replace(op=self.op.for_part(own, place, part))
 

@@ -43,6 +43,9 @@ class Sum(Op):
         sizes, summed = iter(g.shape), self.summed(operands)
         return reshape(g, tuple(1 if n in summed else next(sizes) for n in range(operands[0].ndim)))
 
+    def spread_axes(self, operands: Specs) -> Axes:
+        return self.summed(operands)
+
     def accumulator(self, operands: Specs) -> Accumulator:
         from spcli.kernels.cpu.running_sum import RunningSum
 

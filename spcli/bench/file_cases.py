@@ -15,7 +15,7 @@ from spcli.bench.inputs import dense, matrix
 from spcli.bench.measure import OURS, Case, Engine
 from spcli.bench.scipy_peer import from_scipy, to_scipy
 from spcli.formats.reading import open_path
-from spcli.formats.writing import Destination
+from spcli.formats.writing import write_file
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Tensor
 
@@ -91,7 +91,7 @@ def _format_cases(name: str, title: str, tensor: Tensor, folder: str) -> Iterato
     peer = to_scipy(tensor)
 
     def write_ours() -> None:
-        Destination(ours, None, bool(compress), force=True).write(Stream.of(tensor))
+        write_file(ours, Stream.of(tensor), bool(compress))
 
     def size(path: str) -> dict[str, float]:
         return {"file_bytes": os.path.getsize(path)}

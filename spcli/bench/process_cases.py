@@ -10,7 +10,7 @@ from functools import partial
 from spcli.bench.file_cases import load
 from spcli.bench.inputs import MILLION, matrix
 from spcli.bench.measure import OURS, Case, Engine, ProcessFailure
-from spcli.formats.writing import Destination
+from spcli.formats.writing import write_file
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Tensor
@@ -56,7 +56,7 @@ class Workshop:
 
     def put(self, name: str, tensor: Tensor, compress: bool = False) -> None:
         path = os.path.join(self.folder, name)
-        Destination(path, None, compress, force=True).write(Stream.of(tensor))
+        write_file(path, Stream.of(tensor), compress)
 
     def _run(self, words: list[str]) -> None:
         done = subprocess.run(words, cwd=self.folder, env=self.environment, capture_output=True)

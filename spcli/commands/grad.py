@@ -26,7 +26,7 @@ def differentiated(built: Built, session: Session, variable: str, cotangent: str
     graph = session.runner.graph
     g = session.operands[cotangent].leaf() if cotangent else graph.number(1.0)
     check_broadcasts(g.spec.shape, built.result.spec.shape, "the cotangent")
-    return built._replace(result=gradient(graph, built.result, built.leaves[variable], g))
+    return built._replace(result=gradient(graph, built.result, built.variable(variable), g))
 
 
 def _run(call: Call, options: dict[str, Any]) -> None:

@@ -114,6 +114,8 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     all_words = [*call.words, *filter(None, words)]
     session = Session(options, all_words, shows_progress=not options["quiet"])
     built, device = call.build(session), session.runner.devices.open()
+    if chosen:
+        built.variable(chosen)
     loaded = zip(all_words, session.tensors(all_words, WORKSPACE), strict=True)
     tensors = {word: tensor.moved(device.upload) for word, tensor in loaded}
     g, candidate = (tensors[word] if word else None for word in words)
@@ -127,11 +129,8 @@ def _run(call: Call, options: dict[str, Any]) -> int:
         values: dict[Input | Tensor, Tensor] = {
             session.operands[word].source: tensor for word, tensor in tensors.items()
         }
-        leaves, resources = (
-            list(built.leaves.values()),
-            session.resources._replace(device=device),
-        )
-        function = ExpressionFunction(built.result, leaves, values, resources)
+        resources = session.resources._replace(device=device)
+        function = ExpressionFunction(built.result, list(built.leaves.values()), values, resources)
         for number, (variable, word) in enumerate(call.variables.items()):
             if variable == chosen or (chosen is None and not session.operands[word].is_number):
                 verdict = check_gradient(

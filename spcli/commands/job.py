@@ -1,6 +1,7 @@
 """A command that yields a tensor: check the outputs, open, build, compute, write, report."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import click
@@ -12,9 +13,10 @@ from spcli.commands.output.timing import timing_table
 from spcli.commands.session import Session
 from spcli.commands.words.calls import Built
 from spcli.commands.words.operands import Operand
-from spcli.formats.writing import OutputPath
+from spcli.engine.values import Value
+from spcli.formats.writing import Drafts, OutputPath
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal
+from spcli.kernels.errors import Explained, Refusal
 
 
 class Job:
@@ -31,38 +33,51 @@ class Job:
         self.session = Session(options, self.words, not self.is_quiet, self.result.out.folder)
 
     def _check_places(self) -> None:
-        outs = [
-            x.out for x in (self.result, *(saved for _, saved in self.saved)) if not x.is_preview
-        ]
+        results = self.result, *(saved for _, saved in self.saved)
+        places = [result.out for result in results if not result.is_preview]
         if self.report:
-            if any(out.target == self.report.target for out in outs):
+            if any(place.target == self.report.target for place in places):
                 raise Refusal("--report and the result would go to the same place")
             self.report.check_holds_no_tensor()
-        for number, out in enumerate(outs):
-            for other in (x for x in outs[:number] if x.target == out.target and x.is_file):
-                if not (out.member and other.member and out.member != other.member):
-                    raise Refusal(f"{out.name}: two results would go to this place")
+        for one, other in combinations(places, 2):
+            is_same_file = one.is_file and one.target == other.target
+            is_same_stream = one.descriptor is not None and one.descriptor == other.descriptor
+            are_two_members = one.member and other.member and one.member != other.member
+            if is_same_stream or (is_same_file and not are_two_members):
+                raise Refusal(f"{other.name}: two results would go to this place")
 
     def run(self, built: Built, like: Sequence[Operand] | None = None) -> None:
-        """A result takes the layout of the first sparse operand in `like`, by default of all."""
-        runner, watch = self.session.runner, self.session.watch
-        operands: Sequence[Operand] = [self.session.operands[word] for word in self.words]
-        outputs = [(built.named[name], result, operands) for name, result in self.saved]
-        outputs.append((built.result, self.result, operands if like is None else like))
-        with watch.phase("compute"):
-            if self.session.resources.scheduler:
-                runner.planner.check_uses_cluster([built.result])
-            targets = [
-                out.last_steps(runner.graph, node, operands, own) for node, out, own in outputs
-            ]
-            values = runner.evaluate(targets)
+        """The result takes the layout of the first sparse operand in `like`, by default of all."""
+        runner, graph = self.session.runner, self.session.runner.graph
+        operands = [self.session.operands[word] for word in self.words]
+        if self.session.resources.scheduler:
+            runner.planner.check_uses_cluster([built.result, *built.named.values()])
+        with self.session.watch.phase("compute"):
+            targets = {
+                result: result.last_steps(graph, built.named[name], operands, operands)
+                for name, result in self.saved
+            }
+            targets[self.result] = self.result.last_steps(
+                graph, built.result, operands, like or operands
+            )
+            values = dict(zip(targets, runner.evaluate(list(targets.values())), strict=True))
             runner.devices.open()  # a missing GPU is an error, even if no step needed it
-            for (_, out, _), value in zip(outputs, values, strict=True):
-                stream = out.stream(runner.storage, value)
-                with watch.phase("write"):
-                    facts = out.write(stream)
+        facts = self._write(values)
         progress.finish()
-        self._report(operands, facts)
+        self._report(operands, facts[self.result])
+
+    def _write(self, values: Mapping[Result, Value]) -> dict[Result, dict[str, Any]]:
+        """Files go first, by their paths, so that no two commands wait for each other's turn."""
+        watch, facts = self.session.watch, {}
+        with watch.phase("write"), Drafts() as drafts:
+            for result in sorted(values, key=lambda x: (not x.out.is_file, x.out.target)):
+                try:
+                    with watch.phase("compute"):
+                        stream = result.stream(self.session.runner.storage, values[result])
+                    facts[result] = result.write(stream, drafts)
+                except Refusal as refusal:  # the drafts that are open are not to blame
+                    raise Explained(str(refusal)) from refusal
+        return facts
 
     def _report(self, operands: Sequence[Operand], result: dict[str, Any]) -> None:
         session = self.session

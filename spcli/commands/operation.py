@@ -8,8 +8,9 @@ from spcli.commands.words.calls import Call, call_command
 
 
 def _run(call: Call, options: dict[str, Any]) -> None:
-    job = Job(call.name, options, call.words)
-    job.run(call.build(job.session))
+    job = Job(call.name, options, call.words)  # checks the outputs, and opens the operands
+    expression = call.build(job.session)
+    job.run(expression)
 
 
 def command(name: str) -> Command:

@@ -8,9 +8,9 @@ import click
 from spcli.commands.output.timing import Stopwatch
 from spcli.commands.words.operands import Operand, open_operands
 from spcli.engine.budget import Resources
+from spcli.engine.delivery import count_entries
 from spcli.engine.device_choice import DeviceChoice
 from spcli.engine.expression import Input, Origin
-from spcli.engine.results import count_entries
 from spcli.engine.run import Runner
 from spcli.engine.scan import side_by_side
 from spcli.engine.values import Value

@@ -52,45 +52,47 @@ class Chain:
             elif own not in self.wholes:
                 self.wholes.append(own)
 
-    def task(self, part: range, allowance: int) -> Task:
-        instructions: list[Instruction] = []
-        slots: dict[tuple[Value, range], int] = {}
 
-        def add(instruction: Instruction) -> int:
-            instructions.append(instruction)
-            return len(self.wholes) + len(instructions) - 1
+class Assembler:
+    """Lists the instructions for one block of a chain. Each method gives the slot of its result."""
 
-        def some(value: Value, indices: range | Array) -> int:
-            if not len(indices):
-                return rows(value, range(0))
-            low, high = sorted((int(indices[0]), int(indices[-1])))
-            slot = rows(value, range(low, high + 1))
-            if not isinstance(indices, range):
-                return add(Take(slot, indices - low))
-            shifted = range(indices.start - low, indices.stop - low, indices.step)
-            return slot if indices.step == 1 else add(Take(slot, shifted))
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.instructions: list[Instruction] = []
+        self.slots: dict[tuple[Value, range], int] = {}
 
-        def operand(value: Value, axis: int, indices: range | Array) -> int:
-            slot = some(value, indices)
-            return add(TurnBack(slot, axis)) if axis else slot
+    def add(self, instruction: Instruction) -> int:
+        self.instructions.append(instruction)
+        return len(self.chain.wholes) + len(self.instructions) - 1
 
-        def rows(value: Value, part: range) -> int:
-            if (value, part) in slots:
-                return slots[value, part]
-            if isinstance(step := value.content, Deferred):
-                op, cut = step.op.for_part(step.specs, step.cut.place, part), step.cut
-                parts = cut.source_parts(step.specs, part)
-                operands = tuple(
-                    operand(own, cut.along[n], parts[n]) if n in parts else self.wholes.index(own)
-                    for n, own in enumerate(step.inputs)
-                )
-                slots[value, part] = add(Apply(op, operands, self.workspaces[value], step.origin))
-            else:
-                slots[value, part] = add(Read(self.sources.index(value), part))
-            return slots[value, part]
+    def rows(self, value: Value, part: range) -> int:
+        if (value, part) not in self.slots:
+            self.slots[value, part] = self.add(self.instruction(value, part))
+        return self.slots[value, part]
 
-        rows(self.value, part)
-        return Task(instructions, allowance)
+    def instruction(self, value: Value, part: range) -> Instruction:
+        if not isinstance(step := value.content, Deferred):
+            return Read(self.chain.sources.index(value), part)
+        parts, operands = step.cut.source_parts(step.specs, part), []
+        for number, operand in enumerate(step.inputs):
+            if number not in parts:
+                operands.append(self.chain.wholes.index(operand))
+                continue
+            slot, axis = self.chosen_rows(operand, parts[number]), step.cut.along[number]
+            operands.append(self.add(TurnBack(slot, axis)) if axis else slot)
+        op = step.op.for_part(step.specs, step.cut.place, part)
+        return Apply(op, tuple(operands), self.chain.workspaces[value], step.origin)
+
+    def chosen_rows(self, value: Value, indices: range | Array) -> int:
+        """They are taken out of the range that they span."""
+        if not len(indices):
+            return self.rows(value, range(0))
+        low, high = sorted((int(indices[0]), int(indices[-1])))
+        slot = self.rows(value, range(low, high + 1))
+        if not isinstance(indices, range):
+            return self.add(Take(slot, indices - low))
+        shifted = range(indices.start - low, indices.stop - low, indices.step)
+        return slot if indices.step == 1 else self.add(Take(slot, shifted))
 
 
 class Workers(Protocol):
@@ -148,7 +150,9 @@ class Pass:
         """The next rows, cut short until their operands fit; and the bytes of those."""
         while True:
             part = rest[: self.length]
-            task = self.chain.task(part, self.allowance if len(part) > 1 else self.utmost)
+            assembler = Assembler(self.chain)
+            assembler.rows(self.chain.value, part)
+            task = Task(assembler.instructions, self.allowance if len(part) > 1 else self.utmost)
             blocks = (self.workers.sources[source].spec_of(rows) for source, rows in task.reads())
             if (size := READING * sum(map(working_bytes, blocks))) <= task.allowance:
                 return part, task, size

@@ -12,7 +12,12 @@ from spcli.kernels.spec import Spec, like, working_bytes
 
 FEW_ENTRIES = 1 << 16  # a step on no more takes little memory, whatever its estimate says
 HEADROOM = 0.25  # of what a cut needs for one index, so that blocks can be longer than that
+MATCHING = 7  # times the size of a list of indices, to find them among entries
 READING = 2  # times a block's size, with its checking, or with what its reader makes of it
+
+
+def _list_bytes(axis: Axis) -> int:
+    return 0 if isinstance(axis.indices, range) else axis.indices.nbytes
 
 
 class Cut(NamedTuple):
@@ -41,7 +46,8 @@ class Cut(NamedTuple):
         return parts
 
     def whole_bytes(self, operands: Sequence[Spec]) -> int:
-        return sum(spec.nbytes for n, spec in enumerate(operands) if n not in self.along)
+        wholes = (spec for n, spec in enumerate(operands) if n not in self.along)
+        return _list_bytes(self.axis) + sum(spec.nbytes for spec in wholes)
 
     def _average_parts(self, operands: Sequence[Spec]) -> list[Spec]:
         """The operands of one average index of the result."""
@@ -98,6 +104,8 @@ class Way(NamedTuple):
             return self.cut.need(op, operands)
         if self.kind == "accumulate" and (accumulator := op.accumulator(operands)):
             return int((1 + HEADROOM) * accumulator.nbytes)
+        if self.kind == "move":
+            return MATCHING * sum(map(_list_bytes, op.axes(operands)))
         is_tiny = sum(spec.nnz for spec in (*operands, op.infer(operands))) <= FEW_ENTRIES
         return whole_need(op, operands) if self.kind == "whole" and not is_tiny else 0
 
@@ -106,12 +114,12 @@ def whole_need(op: Op, operands: Sequence[Spec]) -> int:
     return sum(spec.nbytes for spec in operands) + op.memory(operands)
 
 
-def ways(op: Op, operands: Sequence[Spec], is_shared_out: bool = False) -> list[Way]:
+def ways(op: Op, operands: Sequence[Spec], on_cluster: bool = False) -> list[Way]:
     """The fastest first. Only a cut can be shared out among the workers of a cluster."""
     every = [Way("cut", cut) for cut in cuts(op, operands)]
     by_rows = [way for way in every if way.cut and way.cut.is_by_rows]
     by_sorting = [way for way in every if way.cut and not way.cut.is_by_rows]
-    found = list(by_rows) if is_shared_out else []
+    found = list(by_rows) if on_cluster else []
     if len(operands) == 1 and operands[0].cells > 1:
         if op.permutation(operands):
             found.append(Way("permute"))

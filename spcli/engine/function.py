@@ -14,6 +14,15 @@ from spcli.kernels.ops.pullback import as_inexact
 from spcli.kernels.tensor import Tensor
 
 
+def _operands(node: Node) -> Sequence[Node]:
+    return node.op.without_options(node.inputs) if node.op else ()
+
+
+def _options(node: Node) -> Sequence[Node]:
+    """Masks and indices. They stay as they are, even if they are variables too."""
+    return node.inputs[len(_operands(node)) :]
+
+
 class ExpressionFunction:
     """Of some leaves, with every pattern held as it is at their given values."""
 
@@ -25,12 +34,8 @@ class ExpressionFunction:
         resources: Resources,
     ) -> None:
         """`loaded` has the tensor of each file. All are on the device of `resources`."""
-        self.result, self.variables, self.loaded, self.resources = (
-            result,
-            variables,
-            loaded,
-            resources,
-        )
+        self.result, self.variables = result, variables
+        self.loaded, self.resources = loaded, resources
         self.operands: Sequence[Tensor] = [as_inexact(self._tensor(leaf)) for leaf in variables]
         self.steps = ancestry([result])
         self.felt = {node for leaf in variables for node in dependents(result, leaf)}
@@ -43,6 +48,7 @@ class ExpressionFunction:
     def _fixed_values(self) -> dict[Node, Tensor]:
         """Of the steps that count as constants, and of those that become their own masks."""
         constants = {x for node in self.felt for x in node.inputs if x not in self.felt}
+        constants |= {x for node in self.felt for x in _options(node)}
         masks = {x for x in self.felt if x.op and x.op.frozen([y.spec for y in x.inputs])}
         wanted = [*constants, *masks] if self.result in self.felt else [self.result]
         runner, copies = Runner(self.resources), dict[Node, Node]()
@@ -61,7 +67,8 @@ class ExpressionFunction:
         copies |= {leaf: Leaf(x) for leaf, x in zip(self.variables, operands, strict=True)}
         for node in self.steps:
             if node.op and node in self.felt:
-                op, inputs = node.op.unrounded(), [copies[x] for x in node.inputs]
+                op, inputs = node.op.unrounded(), [copies[x] for x in _operands(node)]
+                inputs += (Leaf(self.fixed[x]) for x in _options(node))
                 if node in self.fixed and (frozen := node.op.frozen([x.spec for x in node.inputs])):
                     op, inputs = frozen, [*node.op.without_options(inputs), copies[node]]
                 copies[node] = graph.apply(node.origin, op, *inputs)
@@ -79,9 +86,8 @@ class ExpressionFunction:
         runner = Runner(self.resources)
         copies = self._copy(runner.graph, operands)
         result, variable = copies[self.result], copies[self.variables[wrt]]
-        return self._evaluate(runner, [gradient(runner.graph, result, variable, Leaf(cotangent))])[
-            0
-        ]
+        derivative = gradient(runner.graph, result, variable, Leaf(cotangent))
+        return self._evaluate(runner, [derivative])[0]
 
     def kinks(self, operands: Sequence[Tensor], wrt: int) -> Array | None:
         """The variable's entries that are at a step's kink, or that move an entry which is."""
@@ -93,9 +99,7 @@ class ExpressionFunction:
         values = dict(zip(needed, self._evaluate(runner, needed), strict=True))
         found = operands[wrt].device.zeros(operands[wrt].values.shape, np.bool_)
         for node in felt:
-            for number, operand in enumerate(
-                node.op.without_options(node.inputs) if node.op else ()
-            ):
+            for number, operand in enumerate(_operands(node)):
                 if not (node.op and operand in felt):
                     continue
                 kinks = node.op.kinks(number, [values[x] for x in node.inputs])

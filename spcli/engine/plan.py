@@ -100,7 +100,7 @@ class Planner:
         for node in nodes:
             assert node.op is not None
             specs = tuple(map(_least_spec, node.inputs))
-            if (node.op, specs) in checked:
+            if (node.op, specs) in checked or node.op.computed_settings:
                 continue
             checked.add((node.op, specs))
             if whole_need(node.op, specs) > utmost:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -27,10 +28,9 @@ class ArrayFile:
     """A flat array that grows at its end."""
 
     def __init__(self, dtype: DType) -> None:
-        self.file, self.dtype, self.size = open_spool(), dtype, 0
-
-    def __del__(self) -> None:
-        self.file.raw.close()  # type: ignore[attr-defined]  # with nothing more to write
+        with blamed("a temporary file", "write"):
+            self.file, self.dtype, self.size = open_spool(), dtype, 0
+        weakref.finalize(self, self.file.raw.close)  # type: ignore[attr-defined]  # with no flush
 
     def append(self, part: Array) -> None:
         with blamed("a temporary file", "write"):

@@ -9,8 +9,9 @@ from spcli.engine.storage import Storage
 from spcli.engine.tasks import forward
 from spcli.engine.values import Deferred, Value
 from spcli.formats.stored import Entries
-from spcli.kernels.errors import TooLarge
+from spcli.kernels.errors import Explained, Refusal, TooLarge
 from spcli.kernels.limits import limited
+from spcli.kernels.ops.base import Op
 from spcli.kernels.spec import Spec
 from spcli.kernels.tensor import Coo
 
@@ -24,6 +25,17 @@ class StepRun:
         self.step, self.op, self.origin = step, step.node.op, step.node.origin
         self.inputs, self.storage, self.resources = inputs, storage, storage.resources
         self.least_bytes = 0  # of the result, as far as an attempt to compute it whole has shown
+        if count := self.op.computed_settings:
+            self.op, self.inputs = self.settled(inputs[-count:]), inputs[:-count]
+
+    def settled(self, settings: Sequence[Value]) -> Op:
+        try:
+            tensors = [self.storage.in_memory(value, keep=settings) for value in settings]
+            op = self.op.settled([x.moved(x.device.download) for x in tensors])
+            op.infer(self.specs[: -len(settings)])
+        except Refusal as refusal:
+            raise Explained(f"{described(self.step.node)}: {refusal}") from None
+        return op
 
     @property
     def specs(self) -> list[Spec]:
@@ -31,11 +43,11 @@ class StepRun:
         return [value.spec for value in self.inputs]
 
     def run(self) -> Value:
-        is_shared_out = bool(self.resources.scheduler)
-        if not is_shared_out and (whole := self.if_it_fits()):
+        on_cluster = bool(self.resources.scheduler)
+        if not on_cluster and (whole := self.if_it_fits()):
             return self.storage.hold(whole)
         needs = []
-        for way in ways(self.op, self.specs, is_shared_out):
+        for way in ways(self.op, self.specs, on_cluster):
             needs.append(self.need(way))
             if needs[-1] <= self.resources.utmost:
                 return self.storage.hold(self.in_this_way(way))
@@ -58,7 +70,7 @@ class StepRun:
             return self.storage.turned(self.inputs[0], order, bool(self.step.frees))
         if way.kind == "accumulate":
             return self.accumulated()
-        return self.moved() if way.kind == "move" else self.at_any_cost()
+        return self.moved() if way.kind == "move" else self.whole_after_evicting()
 
     def whole(self, memory: int) -> Rows:
         """With all inputs in memory. `memory` is for a result of unforeseen size."""
@@ -91,8 +103,7 @@ class StepRun:
             self.least_bytes = refusal.size
             return None
 
-    def at_any_cost(self) -> Rows:
-        """All other values make way."""
+    def whole_after_evicting(self) -> Rows:
         operands = [self.storage.in_memory(value, keep=self.inputs) for value in self.inputs]
         self.storage.make_room(self.resources.room, keep=self.inputs)
         need = sum(x.nbytes for x in operands) + self.op.memory(operands)
@@ -154,24 +165,24 @@ class StepRun:
                 return MemoryRows(accumulator.result())
 
     def moved(self) -> Rows:
-        """Each piece stands for a tensor of the whole shape, which has only those entries."""
         (value,) = self.inputs
         self.storage.open(value)
-        spec, spare = value.spec, max(self.storage.free // 4, LEAST_SPARE)
+        with self.storage.reserving(Way("move").need(self.op, self.specs)):
+            pieces = (placed_entries(*piece) for piece in self.storage.pieces(value))
+            batches = (batch for entries in pieces for batch in self.moved_entries(entries))
+            return self.storage.sorted(batches, self.op.infer(self.specs))
 
-        def results(entries: Entries) -> Iterator[Entries]:
-            coords, values = entries
-            try:
-                with limited(memory=spare), self.storage.timing(self.origin):
-                    result = self.op.forward([Coo(spec.shape, coords, values)])
-            except TooLarge:  # the op repeats entries
-                if (half := values.size // 2) == 0:
-                    raise
-                for part in (slice(half), slice(half, None)):
-                    yield from results((tuple(x[part] for x in coords), values[part]))
-            else:
-                yield placed_entries(0, result)
-
-        pieces = (placed_entries(*piece) for piece in self.storage.pieces(value))
-        batches = (batch for entries in pieces for batch in results(entries))
-        return self.storage.sorted(batches, self.op.infer([spec]))
+    def moved_entries(self, entries: Entries) -> Iterator[Entries]:
+        """The op is applied to a tensor of the whole shape, which has only these entries."""
+        coords, values = entries
+        spare = max(self.storage.free // 4, LEAST_SPARE)
+        try:
+            with limited(memory=spare), self.storage.timing(self.origin):
+                result = self.op.forward([Coo(self.specs[0].shape, coords, values)])
+        except TooLarge:  # the op repeats entries
+            if (half := values.size // 2) == 0:
+                raise
+            for part in (slice(half), slice(half, None)):
+                yield from self.moved_entries((tuple(x[part] for x in coords), values[part]))
+        else:
+            yield placed_entries(0, result)

@@ -7,13 +7,13 @@ from typing import Any
 from spcli.commands.output.progress import progress
 from spcli.commands.output.text import answer, show_tensor
 from spcli.commands.words.operands import Operand
-from spcli.engine import results
+from spcli.engine import delivery
 from spcli.engine.expression import Graph, Node, Origin
 from spcli.engine.storage import Storage
 from spcli.engine.values import Value
 from spcli.formats.registry import FORMATS, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
-from spcli.formats.writing import Destination
+from spcli.formats.writing import Destination, Drafts
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import csr_pays
 from spcli.kernels.ops.convert import Convert
@@ -60,7 +60,10 @@ class Result:
     def last_steps(
         self, graph: Graph, node: Node, operands: Sequence[Operand], like: Sequence[Operand]
     ) -> Node:
-        """The node as it is to be written, in the layout of the first sparse operand in `like`."""
+        """The node as it is to be written, in the layout of the first sparse operand in `like`.
+
+        It settles the format and the orientation, which `stream` then keeps to.
+        """
         self.spec = spec = node.spec
         if isinstance(node.op, Convert):
             self.layout = self.layout or node.op.layout
@@ -72,7 +75,7 @@ class Result:
         convert = Convert(dtype=self.dtype, layout=self.layout or layout)
         if convert.infer([spec]) != spec._replace(number=None):
             node = graph.apply(WRITING, convert, node)
-        # Both list their cells by columns.
+        # CSC and dense Matrix Market list their cells by columns.
         by_columns = self.out.settled_format.dense_by_columns
         self.is_turned = layout == "csc" or (
             layout == "dense" and by_columns and spec.ndim > 1 and not self.is_preview
@@ -104,24 +107,24 @@ class Result:
             except TooLarge as refusal:
                 raise Refusal(f"{refusal}; with -o, it is written block by block") from None
         elif is_large:
-            self._check_room(results.least_bytes(value) // TEXT_SHARE, "the result")
-        nnz = results.count_entries(storage, value)
+            self._check_room(delivery.least_bytes(value) // TEXT_SHARE, "the result")
+        nnz = delivery.count_entries(storage, value)
         layout, shape = self._layout_for(self.spec, nnz), self.spec.shape
-        stream = Stream(shape, value.spec.dtype, nnz, layout, (), results.is_all_true(value))
+        stream = Stream(shape, value.spec.dtype, nnz, layout, (), delivery.is_all_true(value))
         if layout != "coo" and layout != "dense":
             rows = value.spec._replace(nnz=0).cells // max(1, value.spec.shape[-1])
             storage.devices.open().require(8 * rows, f"the pointer array for {rows:,} rows")
         if is_large:
             self._check_room(self._least_bytes(stream), f"a result of {nnz:,} entries")
         if self.out.settled_format.is_text and not self.is_preview:  # any layout prints the same
-            blocks = results.blocks_in(storage, value, None)
+            blocks = delivery.blocks_in(storage, value, None)
         else:
-            blocks = results.blocks_in(storage, value, "csr" if layout == "csc" else layout)
+            blocks = delivery.blocks_in(storage, value, "csr" if layout == "csc" else layout)
         if self.is_turned and layout == "dense":
             blocks = (permute(block, tuple(range(len(shape)))[::-1]) for block in blocks)
         return stream._replace(blocks=blocks)
 
-    def write(self, stream: Stream) -> dict[str, Any]:
+    def write(self, stream: Stream, drafts: Drafts) -> dict[str, Any]:
         """Gives the facts for a report."""
         facts = {"shape": stream.shape, "dtype": stream.dtype.name, "nnz": stream.nnz}
         facts |= {"name": self.out.name, "layout": stream.layout}
@@ -132,5 +135,5 @@ class Result:
 
             answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts)))
         else:
-            self.out.write(stream)
+            self.out.write(stream, drafts)
         return facts

@@ -1,6 +1,9 @@
 """`eval` as it is typed: a program, and a name for each operand."""
 
+import os
+import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +15,7 @@ from spcli.commands.program.translate import Translation
 from spcli.commands.session import Session
 from spcli.commands.words.arguments import PATH, RESULT_OPTIONS, Command, Parsed, option
 from spcli.commands.words.calls import Built, Call, Handler, example_after
-from spcli.engine.expression import Node
+from spcli.engine.expression import Node, ancestry
 from spcli.formats.blame import blamed
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
@@ -24,7 +27,8 @@ A program has Python's syntax, but Python does not run it. It has assignments, l
 `for NAME in range(N):` and comments, and ends in an expression, which is the result. Each
 NAME=OPERAND gives a name to a file or a number.
 
-Operators: + - * / @, ** NUMBER, comparisons, & | ~, .T, .shape[K], and indexing as in slice.
+Operators: + - * / @, ** NUMBER, // of whole numbers, comparisons, & | ~, .T, .shape[K], and
+indexing as in slice.
 
 Functions: {", ".join(NAMES)}. An op's options are keywords, as in sum(A, axis=0).
 """
@@ -35,7 +39,7 @@ def _named(word: str) -> tuple[str, str]:
     name, _, value = word.partition("=")
     if not (name.isidentifier() and value):
         raise Refusal(f"{quoted(word)} is not of the form NAME=PATH")
-    return name, value
+    return unicodedata.normalize("NFKC", name), value  # as Python's parser spells names
 
 
 def _read_program(path: str) -> str:
@@ -54,6 +58,20 @@ class ProgramCall(Call):
         words, path = list(options.pop("words")), options.pop("file")
         if not (path or words):
             raise click.UsageError("eval takes a PROGRAM, or -f FILE", click.get_current_context())
+        if (
+            not path
+            and os.path.isfile(words[0])
+            and "." in words[0]
+            and not words[0].endswith(".T")
+        ):
+            raise Refusal(
+                f"{quoted(words[0])} is a file; to run the program in it, put -f before it"
+            )
+        if not path and re.fullmatch(r"\w+=[^\s;]*", words[0]):
+            raise Refusal(f"the program comes first, before operands such as {quoted(words[0])}")
+        report = options.get("report")
+        if path and report and os.path.realpath(path) == os.path.realpath(report):
+            raise Refusal("--report would replace the program")
         program = Program(_read_program(path) if path else words.pop(0))
         given: dict[str, str] = {}
         for name, word in map(_named, words):
@@ -92,9 +110,10 @@ class ProgramCall(Call):
             translation = Translation(self.checked, runner.graph, leaves, compute)
         named = {name: translation.wrapped(translation.names.get(name)) for name in self.saved}
         for name in (name for name, node in named.items() if not isinstance(node, Node)):
-            raise Refusal(f"--save {name}: it is not a tensor")
+            cause = "it is not a tensor" if name in translation.names else "its loop never ran"
+            raise Refusal(f"--save {name}: {cause}")
         assert translation.result is not None
-        return Built(translation.result, leaves, named)
+        return Built(translation.result, leaves, named, ancestry(translation.settings))
 
 
 class EvalCommand(Command):

@@ -59,10 +59,10 @@ def setting(name: str, kind: str | tuple[str, ...], given: Any) -> Any:
         "real": type(value) in (int, float) and value == value,
         "number": type(value) in (int, float, complex),
     }
-    if not is_right.get(kind, kind == "indexers"):
+    if not is_right.get(kind, False):
         typed = ", typed or computed from shapes" if isinstance(value, Node) else ""
         raise Refusal(f"{name} must be {EXPECTED[kind]}{typed}")
-    return given if kind == "indexers" else value
+    return value
 
 
 def _keywords_of(cls: type[Op]) -> dict[str, tuple[str, Option]]:

@@ -1,6 +1,7 @@
 """Parsing a program, and refusing all that is not part of its language. No file is opened yet."""
 
 import ast
+import math
 import textwrap
 import warnings
 from collections.abc import Container, Iterable
@@ -19,6 +20,7 @@ TESTS: dict[type[ast.AST], str] = {
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
     ast.BitAnd: "&", ast.BitOr: "|",
 }  # fmt: skip
+CONSTANTS = {"inf": math.inf, "nan": math.nan}
 STEPS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Attribute)
 PLAIN = (ast.Constant, ast.Tuple, ast.List, ast.Slice, ast.keyword)
 ADVICE = {
@@ -149,9 +151,10 @@ class Checker:
         refusal = self.program.refusal
         match node:
             case ast.Name(name) if name not in self.assigned:
-                if name not in self.operands:
+                if name in self.operands:
+                    self.used.add(name)
+                elif name not in CONSTANTS:
                     raise refusal(node, f"unknown name '{name}'; give it as {name}=FILE")
-                self.used.add(name)
             case ast.Call(ast.Name(name)) if name not in self.functions:
                 raise refusal(node, f"unknown function '{name}'; `spcli eval --help` lists them")
             case ast.Call(ast.Name(), _, keywords) if all(keyword.arg for keyword in keywords):
@@ -161,7 +164,7 @@ class Checker:
             case ast.Compare(ops=[_, _, *_]):
                 raise refusal(node, "put each comparison in brackets, and join them with & or |")
             case ast.BinOp(op=op) | ast.Compare(ops=[op]):
-                if type(op) not in (*OPERATORS, *TESTS, ast.Pow):
+                if type(op) not in (*OPERATORS, *TESTS, ast.Pow, ast.FloorDiv):
                     raise self._foreign(node, op)
             case ast.UnaryOp(ast.Not() as op):
                 raise self._foreign(node, op)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from spcli.commands.program.functions import MAP_FUNCTIONS, bound, in_keywords, plain, setting
-from spcli.commands.program.indexing import indexer_of, with_whole_axes
-from spcli.commands.program.syntax import MOST_STEPS, OPERATORS, TESTS, Checker
+from spcli.commands.program.syntax import CONSTANTS, MOST_STEPS, OPERATORS, TESTS, Checker
 from spcli.engine.expression import Graph, Leaf, Node, Origin
 from spcli.kernels.errors import Explained, Refusal
 from spcli.kernels.ops.base import Op
@@ -34,8 +33,9 @@ class Translation:
         """Without `compute`, it checks what the headers allow, and `result` may be None."""
         self.program, self.loop_steps = checked.program, checked.loop_steps
         self.graph, self.compute = graph, compute
-        self.names: dict[str, Any] = dict(leaves)
+        self.names: dict[str, Any] = {**CONSTANTS, **leaves}
         self.origins: dict[ast.expr, Origin] = {}
+        self.settings = set[Node]()  # the numbers that went into options
         self.steps, self.needs_data = 0, False
         *statements, last = self.program.body
         self.run(statements, passes=1)
@@ -119,6 +119,11 @@ class Translation:
                 return self.unary(node, op, operand)
             case ast.BinOp(left, ast.Pow(), right):
                 return self.call(node, "pow", [self.tensor(left), self.value(right)])
+            case ast.BinOp(left, ast.FloorDiv(), right):
+                top, bottom = (setting("a side of //", "int", self.value(x)) for x in (left, right))
+                if not bottom:
+                    raise Refusal("it divides by zero")
+                return self.wrapped(top // bottom)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 a, b = self.tensor(left), self.tensor(right)
                 if type(op) in TESTS:
@@ -141,11 +146,12 @@ class Translation:
             self.origins[node] = Origin(short, self.program.place(node))
         return self.graph.apply(self.origins[node], op, *inputs)
 
-    def data_of(self, node: Node) -> Tensor:
+    def data_of(self, node: Node, *needed_later: Node) -> Tensor:
         if self.compute is None:
             self.needs_data = True
             raise _NotKnownYet
-        return self.compute(node, [x for x in self.names.values() if isinstance(x, Node)])
+        named = (x for x in self.names.values() if isinstance(x, Node))
+        return self.compute(node, [*named, *needed_later])
 
     def unary(self, node: ast.expr, op: ast.unaryop, operand: ast.expr) -> Node:
         a = self.tensor(operand)
@@ -197,14 +203,23 @@ class Translation:
             if name == "pow" and len(arguments) == 2:
                 keywords["exponent"] = arguments.pop()
             name, keywords["function"] = "map", name
-        elif name == "slice" and arguments and isinstance(a := arguments[0], Node):
-            items = with_whole_axes(arguments[1:], a.spec.ndim)
-            sizes = zip(items, a.spec.shape, strict=False)
-            keywords["indexers"] = tuple(indexer_of(x, size, self.data_of) for x, size in sizes)
-            if not any(isinstance(x, Node) and x.spec.shape for x in items):
-                keywords["by_position"] = True  # a typed list of numbers is no mask
-            arguments = [a]
+        elif name == "slice":
+            return self.sliced(node, arguments, keywords)
+        self.settings.update(
+            x for x in keywords.values() if isinstance(x, Node) and x is not plain(x)
+        )
         op, operands = bound(name, arguments, keywords)
+        return self.apply(node, op, *operands)
+
+    def sliced(self, node: ast.expr, arguments: list[Any], keywords: Mapping[str, Any]) -> Node:
+        from spcli.commands.program.indexing import indexing
+
+        def count(mask: Node) -> int:
+            return int(self.data_of(self.call(node, "sum", [mask]), mask).values)
+
+        if keywords.keys() - {"by_position"} or not (arguments and isinstance(arguments[0], Node)):
+            raise Refusal("only a tensor can be indexed: write A[INDEX, ...]")
+        op, operands = indexing(arguments[0], arguments[1:], count)
         return self.apply(node, op, *operands)
 
     def made(

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
@@ -22,6 +22,15 @@ class Built(NamedTuple):
     result: Node  # never a leaf
     leaves: Mapping[str, Leaf]  # for each variable
     named: Mapping[str, Node]  # the steps that --save can name
+    settings: Container[Node] = ()  # the numbers of which options were made
+
+    def variable(self, name: str) -> Leaf:
+        """For a gradient."""
+        if (leaf := self.leaves[name]) in self.settings:
+            raise Refusal(
+                f"--wrt {name}: it goes into an exponent or an option, which has no gradient"
+            )
+        return leaf
 
 
 class Call(ABC):
