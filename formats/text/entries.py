@@ -97,7 +97,10 @@ class _Arrays:
         each = self.fields.entry_bytes
         cpu.require(needed * each, f"reading {needed:,} entries")
         # Pages that are never touched cost nothing.
-        size = max(needed, min(self.likely, cpu.free_memory() // each), GROWTH * self.used)
+        likely = min(self.likely, self.fields.declared or self.likely)
+        if likely > needed:
+            likely = min(likely, cpu.free_memory() // each)
+        size = max(needed, likely, GROWTH * self.used)
         size = min(size, self.fields.declared or size)
         coords = np.empty((len(self.coords), size), self.coords.dtype)
         values = np.empty(size * self.fields.has_values, self.dtype)

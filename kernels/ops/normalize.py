@@ -41,19 +41,25 @@ class Normalize(Op):
         """The values and each slice's norm, both times a power of two that keeps them in range."""
         xp, slices = a.xp, slices_along(a, (self.axis % a.ndim,))
         x, wide, (low, high) = a.values, widest(inexact(a.dtype)), SAFE_TO_SQUARE
-        sizes = a.device.map_values(lambda part: abs(part.astype(wide, copy=False)), x)
+
+        def is_extreme(part: Array) -> Array:
+            sizes = abs(part)
+            return (sizes > high) | (sizes < low) & (sizes > 0)
+
+        def terms(part: Array) -> Array:
+            sizes: Array = abs(part.astype(wide, copy=False))
+            return sizes * sizes if self.norm == "l2" else sizes
+
         boost: Any = 1.0
-        if a.dtype == wide and bool(((sizes > high) | (sizes < low) & (sizes > 0)).any()):
-            peaks = slices.max(sizes)
+        if a.dtype == wide and bool(a.device.map_values(is_extreme, x).any()):
+            peaks = slices.max(abs(x))
             boost = slices.spread(
                 xp.where(peaks > high, 1 / BOOST, xp.where(peaks < low, BOOST, 1.0))
             )
-            sizes = abs(x := x * boost)
-        if self.norm == "l2":
-            norms = xp.sqrt(slices.sum(sizes * sizes))
-        else:
-            norms = slices.sum(sizes) if self.norm == "l1" else slices.max(sizes)
-        return x, norms, boost, slices
+            x = x * boost
+        reduce = slices.max if self.norm == "max" else slices.sum
+        totals = reduce(a.device.map_values(terms, x))
+        return x, xp.sqrt(totals) if self.norm == "l2" else totals, boost, slices
 
     def forward(self, operands: Operands) -> Tensor:
         (a,), scale = operands, float(self.scale)

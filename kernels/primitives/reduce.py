@@ -55,7 +55,7 @@ class DenseSlices:
 
     def apply(self, function: Formula, values: Array, per_slice: Array) -> Array:
         """function(values, spread(per_slice)), with no large temporary array."""
-        return function(values, per_slice)
+        return self.device.map_values(function, values, per_slice)
 
     def tensor(self, per_slice: Array) -> Tensor:
         """The tensor over the other axes, with an entry for each slice that has any."""

@@ -34,6 +34,7 @@ class Engine(NamedTuple):
     device: str = "cpu"
     is_finished: bool = True  # if not, its output is unsorted, and it is no peer
     probe: Callable[[], dict[str, float]] = dict  # more figures, from a run of its own
+    prepare: Callable[[], None] = lambda: None  # before each timed run
 
 
 class Oracle(NamedTuple):
@@ -156,12 +157,17 @@ def mismatches(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [row for row in rows if row["correct"] is False]
 
 
+def _seconds(engine: Engine) -> float:
+    engine.prepare()
+    return timed(engine.run)[0]
+
+
 def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> FirstRun:
     """The first run, with the times of later ones added to its rows."""
     gc.collect()
     first_run = warm_up(case)
     engines, rows, _, result_bytes = first_run
-    rounds = [[timed(engine.run)[0] for engine in engines] for _ in range(repeat)]
+    rounds = [[_seconds(engine) for engine in engines] for _ in range(repeat)]
     for row, seconds in zip(rows, zip(*rounds, strict=True), strict=True):
         median = statistics.median(seconds)
         moved = (case.operand_bytes + result_bytes) / median if case.operand_bytes else None

@@ -69,12 +69,18 @@ class Workshop:
     def engine(
         self, name: str, words: list[str], output: str, read: Callable[[str], Tensor]
     ) -> Engine:
-        path = os.path.join(self.folder, output)
+        path, inputs = os.path.join(self.folder, output), set(os.listdir(self.folder)) - {output}
+
+        def remove_outputs() -> None:
+            """In replacing a file, spcli would wait for the disk and a script would not."""
+            for own in set(os.listdir(self.folder)) - inputs:
+                os.remove(os.path.join(self.folder, own))
 
         def size() -> dict[str, float]:
             return {"file_bytes": os.path.getsize(path)}
 
-        return Engine(name, partial(self._run, words), lambda _: read(path), probe=size)
+        run = partial(self._run, words)
+        return Engine(name, run, lambda _: read(path), probe=size, prepare=remove_outputs)
 
     def case(
         self,

@@ -18,7 +18,7 @@ from spcli.kernels.tensor import Dense, Tensor
 
 CHECK = "spcli eval 'A @ A' A=a.mtx --to npz | spcli diff - mine.mtx --rtol 1e-10"
 TRIANGLES = """\
-spcli eval 'L = select((G != 0) | (G.T != 0), tril=-1); sum(matmul(L, L, mask=L))' G=g.mtx"""
+spcli eval 'E = G != 0; L = select(E | E.T, tril=-1); sum(matmul(L, L, mask=L))' G=g.mtx"""
 PAGERANK = """\
 spcli eval '
 n = G.shape[0]

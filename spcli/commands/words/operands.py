@@ -5,12 +5,17 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from spcli.engine.expression import Input, Leaf
-from spcli.engine.storage import SMALL_FILES
+from spcli.engine.storage import SMALL_FILES, blamed_name
 from spcli.formats.blame import blamed
 from spcli.formats.reading import open_path, split_member
+from spcli.formats.stored import Stored, Whole
 from spcli.formats.text.numbers import typed_number
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.limits import limits
+from spcli.kernels.spec import spec_of
 from spcli.kernels.tensor import Number
+
+EARLY_SHARE = 2  # of the memory, for files that are loaded before the work is planned
 
 
 class Operand(NamedTuple):
@@ -39,14 +44,26 @@ def display_name(word: str) -> str:
     return "standard input" + word[1:] if word == "-" or word.startswith("-:") else word
 
 
-def _open_file(path: str, members: dict[str, str]) -> dict[str, Operand]:
-    operands = {}
+def _loaded_early(name: str, stored: Stored, most: int) -> Stored:
+    """The same tensor, but in memory if it takes at most so many bytes to load."""
+    if stored.loading_bytes() > most:
+        return stored
+    with blamed(name):
+        tensor = stored.load()
+    return Whole(stored.layout, lambda: tensor, spec_of(tensor), tensor.nbytes)
+
+
+def _open_file(path: str, members: dict[str, str], early_bytes: int) -> dict[str, Operand]:
     with blamed(display_name(path)):
         opened = open_path(path)
-        for word, member in members.items():
-            name, stored = display_name(word), opened.stored(member)
-            source = Input(name, stored, path, member)
-            operands[word] = Operand(name, source, opened.format, stored.layout)
+        found = {word: opened.stored(member) for word, member in members.items()}
+    operands = {}
+    for word, stored in found.items():
+        source = Input(name := display_name(word), stored, path, members[word])
+        if early_bytes and os.path.isfile(path):
+            early = _loaded_early(blamed_name(source, stored), stored, early_bytes // len(members))
+            source = Input(name, early, path, members[word])
+        operands[word] = Operand(name, source, opened.format, stored.layout)
     return operands
 
 
@@ -59,8 +76,12 @@ def open_operands(words: Iterable[str]) -> dict[str, Operand]:
         else:
             path, member = split_member(word)
             files.setdefault(path, {})[word] = member
-    # Pipes are read side by side, since one writer may fill them in any order.
-    size = sum(os.path.getsize(path) if os.path.isfile(path) else SMALL_FILES for path in files)
-    for opened in (map if size < SMALL_FILES else cpu.map)(lambda x: _open_file(*x), files.items()):
+    # Pipes are read side by side, since one writer may fill them in any order. While they keep us
+    # waiting, the other files are loaded.
+    has_pipe = not all(map(os.path.isfile, files))
+    early_bytes = limits().memory // (EARLY_SHARE * len(files)) if has_pipe else 0
+    is_small = not has_pipe and sum(map(os.path.getsize, files)) < SMALL_FILES
+    each = map if is_small else cpu.map
+    for opened in each(lambda path: _open_file(path, files[path], early_bytes), files):
         operands |= opened
     return operands
