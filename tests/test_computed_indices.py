@@ -73,6 +73,6 @@ def test_no_value_waits_for_the_garbage_collector(spcli, step):
     gc.disable()
     try:
         spcli("eval -o out.npz --max-memory 20K", f"for i in range(20): {step}\nA", *OPERANDS)
-        assert sum(isinstance(x, Value) for x in gc.get_objects()) < 10
+        assert sum(type(x) is Value for x in gc.get_objects()) < 10
     finally:
         gc.enable()
