@@ -43,9 +43,9 @@ def sum_in_parts(parts: Iterable[Array], dtype: DType) -> Array:
 
     totals, estimates = Totals(cpu, plus, 1, dtype), Totals(cpu, plus, 1, FLOAT64)
     for part in parts:
-        totals.add(slots := np.zeros(part.size, np.int32), part)
+        totals.add_to_first(part)
         if dtype.kind in "iu":
-            estimates.add(slots, part.astype(FLOAT64))
+            estimates.add_to_first(part.astype(FLOAT64))
     return _narrowed(totals.finish(), dtype, estimates.finish)
 
 

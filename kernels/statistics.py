@@ -24,14 +24,16 @@ SYMMETRIES = ("symmetric", "skew-symmetric", "hermitian", "structural")  # the f
 def _symmetries(rows: Sparse, mirrored: Sparse) -> set[str]:
     """Those that some rows of a matrix allow, given the same rows of its transpose."""
     ours, theirs = rows.values, restrict(mirrored, rows).values
+    found = {"structural"} if same_pattern(to_coo(rows), to_coo(mirrored)) else set[str]()
+    if np.count_nonzero(ours) != np.count_nonzero(theirs):
+        return found
     images = {"symmetric": theirs}
     if rows.dtype.kind in "ifc":
         # The least integer is its own negative, as only zero should be.
         images["skew-symmetric"] = np.where(theirs == -theirs, 0, -theirs)
     if rows.dtype.kind == "c":
         images["hermitian"] = theirs.conj()
-    found = {name for name, image in images.items() if np.array_equal(ours, image, equal_nan=True)}
-    return found | {"structural"} if same_pattern(to_coo(rows), to_coo(mirrored)) else found
+    return found | {x for x, image in images.items() if np.array_equal(ours, image, equal_nan=True)}
 
 
 class Figures:

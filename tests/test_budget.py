@@ -237,6 +237,14 @@ def test_small_inputs_succeed_at_any_budget(within, line, budget):
     within(line, budget, is_cut=False)
 
 
+@pytest.mark.parametrize("budget", ["50K", "700K"])
+@pytest.mark.parametrize("factor", [1 / 7, 1 / 7 + 2j, 1])
+def test_a_long_sum_keeps_its_bits(within, rng, budget, factor):
+    terms = factor * rng.integers(-(10**12), 10**12, (1001, 77))
+    np.save("x.npy", terms)
+    np.testing.assert_allclose(np.load(within("sum x.npy", budget, "npy")), terms.sum(), rtol=1e-9)
+
+
 def test_the_gradient_of_a_sum_is_cut(within, rng):
     x = saved("x.npz", scattered(rng, (3000, 3000), 200_000).tocsr())
     assert_holds(within("grad eval sum(X*X) X=x.npz", "500K"), 2 * x)

@@ -9,6 +9,7 @@ from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.totals import Totals
 from spcli.kernels.dtypes import FLOAT64, OVERFLOW, agrees, is_integral, widest
 from spcli.kernels.errors import Refusal
+from spcli.kernels.kernel import Array
 from spcli.kernels.layout import cells_where, every_cell
 from spcli.kernels.primitives.coordinates import coordinates, ravel
 from spcli.kernels.primitives.scalars import plus
@@ -36,14 +37,21 @@ class RunningSum:
         return Totals(cpu, plus, self.spec.cells, FLOAT64)
 
     def add(self, first_row: int, piece: Tensor) -> None:
-        entries = every_cell(piece)
-        coords = list(coordinates(entries, self.kept))
-        if self.kept[:1] == (0,):
-            coords[0] = coords[0] + np.int64(first_row)
-        slots = ravel(coords, self.sizes) if coords else np.zeros(entries.nnz, np.int32)
-        self.totals.add(slots, entries.values)
+        terms = {self.totals: piece.values.ravel()}
         if is_integral(self.spec.dtype):
-            self.estimates.add(slots, entries.values.astype(FLOAT64))
+            terms[self.estimates] = piece.values.ravel().astype(FLOAT64)
+        slots = self._slots(first_row, piece) if self.kept else None
+        for totals, values in terms.items():
+            if slots is None:
+                totals.add_to_first(values)
+            else:
+                totals.add(slots, values)
+
+    def _slots(self, first_row: int, piece: Tensor) -> Array:
+        coords = list(coordinates(every_cell(piece), self.kept))
+        if self.kept[0] == 0:
+            coords[0] = coords[0] + np.int64(first_row)
+        return ravel(coords, self.sizes)
 
     def result(self) -> Tensor:
         sums = self.totals.finish()

@@ -35,7 +35,7 @@ def _slice_reducer(combine: Kernel) -> Kernel:
     return reduce_slice
 
 
-def _reduce_in_order(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+def reduce_in_order(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
     count = indptr.size - 1
     out = cpu.empty(count, widest(values.dtype))
     cpu.launch(_slice_reducer(combine), count + values.size, count, indptr, values, out)
@@ -49,5 +49,5 @@ def reduce_in_pieces(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) ->
         pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
         owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
         cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
-        indptr, values = running_total(pieces), _reduce_in_order(cpu, combine, cuts, values)
-    return _reduce_in_order(cpu, combine, indptr, values)
+        indptr, values = running_total(pieces), reduce_in_order(cpu, combine, cuts, values)
+    return reduce_in_order(cpu, combine, indptr, values)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spcli.kernels.cpu.segments import LONGEST_PIECE
+from spcli.kernels.cpu.segments import LONGEST_PIECE, reduce_in_order
 from spcli.kernels.dtypes import INT64, is_integral, widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.tensor import DType
@@ -49,6 +49,10 @@ def _adder(combine: Kernel) -> Kernel:
     return add_terms
 
 
+def _widened(values: Array) -> Array:
+    return values.astype(INT64, copy=False) if is_integral(values.dtype) else values
+
+
 class Totals:
     def __init__(self, cpu: Cpu, combine: Kernel, slots: int, dtype: DType) -> None:
         self.cpu, self.combine = cpu, combine
@@ -56,10 +60,24 @@ class Totals:
         self.latest, self.earlier = (cpu.zeros(slots, widest(dtype)) for _ in range(2))
 
     def add(self, slots: Array, values: Array) -> None:
-        if is_integral(values.dtype):
-            values = values.astype(INT64, copy=False)
-        arrays = slots, values, self.counts, self.latest, self.earlier
+        arrays = slots, _widened(values), self.counts, self.latest, self.earlier
         self.cpu.launch(_adder(self.combine), values.size, *arrays, step=values.size)
+
+    def add_to_first(self, values: Array) -> None:
+        """As `add` with slots of 0, but whole pieces are summed on all threads."""
+        head = min(-int(self.counts[0]) % LONGEST_PIECE, values.size)
+        cuts = np.arange(head, values.size + 1, LONGEST_PIECE)
+        self.add(np.zeros(head, np.int32), values[:head])
+        for total in reduce_in_order(
+            self.cpu, self.combine, cuts - head, _widened(values[head : cuts[-1]])
+        ):
+            is_second = self.counts[0] == LONGEST_PIECE
+            self.earlier[0] = (
+                self.latest[0] if is_second else self.combine(self.earlier[0], self.latest[0])
+            )
+            self.latest[0] = total
+            self.counts[0] += LONGEST_PIECE
+        self.add(np.zeros(values.size - cuts[-1], np.int32), values[cuts[-1] :])
 
     def finish(self) -> Array:
         """The totals, which are 0 for slots with no terms. No more can be added afterwards."""
