@@ -13,13 +13,7 @@ import numpy as np
 from isal import isal_zlib
 
 from spcli.formats import mat4
-from spcli.formats.file_arrays import (
-    Converted,
-    FileArray,
-    RawArray,
-    Reshaped,
-    at_most,
-)
+from spcli.formats.file_arrays import Converted, FileArray, RawArray, Reshaped, at_most
 from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed

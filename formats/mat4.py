@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spcli.formats.file_arrays import (
-    Converted,
-    FileArray,
-    RawArray,
-    Reshaped,
-    at_most,
-)
+from spcli.formats.file_arrays import Converted, FileArray, RawArray, Reshaped, at_most
 from spcli.formats.seekable import Seekable
 from spcli.formats.source import HEAD, Source
 from spcli.formats.sparse_arrays import Coordinates

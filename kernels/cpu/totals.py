@@ -68,13 +68,12 @@ class Totals:
         head = min(-int(self.counts[0]) % LONGEST_PIECE, values.size)
         cuts = np.arange(head, values.size + 1, LONGEST_PIECE)
         self.add(np.zeros(head, np.int32), values[:head])
-        for total in reduce_in_order(
-            self.cpu, self.combine, cuts - head, _widened(values[head : cuts[-1]])
-        ):
-            is_second = self.counts[0] == LONGEST_PIECE
-            self.earlier[0] = (
-                self.latest[0] if is_second else self.combine(self.earlier[0], self.latest[0])
-            )
+        pieces = _widened(values[head : cuts[-1]])
+        for total in reduce_in_order(self.cpu, self.combine, cuts - head, pieces):
+            if self.counts[0] == LONGEST_PIECE:
+                self.earlier[0] = self.latest[0]
+            elif self.counts[0]:
+                self.earlier[0] = self.combine(self.earlier[0], self.latest[0])
             self.latest[0] = total
             self.counts[0] += LONGEST_PIECE
         self.add(np.zeros(values.size - cuts[-1], np.int32), values[cuts[-1] :])

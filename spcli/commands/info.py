@@ -24,11 +24,11 @@ WORKSPACE = 3  # times the size of a tensor and of its transpose
 
 def _figures(session: Session, word: str) -> dict[str, Any]:
     operand = session.operands[word]
-    figures = Figures(operand.facts()["shape"])
+    figures = Figures(operand.spec.shape)
     values = session.values([word], [Transpose()] if figures.is_square else [])
     for first, blocks in session.blocks(values, WORKSPACE):
         figures.add(first, *blocks)
-    return operand.facts() | figures.summary() | {"memory_bytes": operand.leaf().spec.nbytes}
+    return operand.facts() | figures.summary() | {"memory_bytes": operand.spec.nbytes}
 
 
 def _operand(name: str, opened: Opened, stored: Stored) -> Operand:

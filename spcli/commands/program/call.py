@@ -51,6 +51,15 @@ def _read_program(path: str) -> str:
         return file.read(LONGEST_PROGRAM + 1)
 
 
+def _typed_program(word: str) -> str:
+    """The first word, unless it is plainly something else."""
+    if os.path.isfile(word) and "." in word and not word.endswith(".T"):
+        raise Refusal(f"{quoted(word)} is a file; to run the program in it, put -f before it")
+    if re.fullmatch(r"\w+=[^\s;]*", word):
+        raise Refusal(f"the program comes first, before operands such as {quoted(word)}")
+    return word
+
+
 class ProgramCall(Call):
     name = "eval"
 
@@ -58,21 +67,10 @@ class ProgramCall(Call):
         words, path = list(options.pop("words")), options.pop("file")
         if not (path or words):
             raise click.UsageError("eval takes a PROGRAM, or -f FILE", click.get_current_context())
-        if (
-            not path
-            and os.path.isfile(words[0])
-            and "." in words[0]
-            and not words[0].endswith(".T")
-        ):
-            raise Refusal(
-                f"{quoted(words[0])} is a file; to run the program in it, put -f before it"
-            )
-        if not path and re.fullmatch(r"\w+=[^\s;]*", words[0]):
-            raise Refusal(f"the program comes first, before operands such as {quoted(words[0])}")
         report = options.get("report")
         if path and report and os.path.realpath(path) == os.path.realpath(report):
             raise Refusal("--report would replace the program")
-        program = Program(_read_program(path) if path else words.pop(0))
+        program = Program(_read_program(path) if path else _typed_program(words.pop(0)))
         given: dict[str, str] = {}
         for name, word in map(_named, words):
             if given.setdefault(name, word) != word:

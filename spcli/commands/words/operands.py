@@ -12,7 +12,7 @@ from spcli.formats.stored import Stored, Whole
 from spcli.formats.text.numbers import typed_number
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.limits import limits
-from spcli.kernels.spec import spec_of
+from spcli.kernels.spec import Spec, spec_of
 from spcli.kernels.tensor import Number
 
 EARLY_SHARE = 2  # of the memory, for files that are loaded before the work is planned
@@ -27,17 +27,21 @@ class Operand(NamedTuple):
     def leaf(self) -> Leaf:
         return Leaf(self.source, self.name)
 
+    @property
+    def spec(self) -> Spec:
+        spec = self.source.spec if isinstance(self.source, Input) else spec_of(self.source)
+        assert spec is not None  # a session reads at once any file whose header does not tell
+        return spec
+
     def facts(self) -> dict[str, Any]:
-        spec = self.source.spec if isinstance(self.source, Input) else self.source
-        assert spec is not None
+        spec = self.spec
         described = {"shape": spec.shape, "dtype": spec.dtype.name, "nnz": spec.nnz}
         return {"name": self.name, **described, "layout": self.layout}
 
     @property
     def is_number(self) -> bool:
         """Typed, or alone in a file."""
-        spec = self.source.spec if isinstance(self.source, Input) else self.source
-        return spec is not None and spec.number is not None
+        return self.spec.number is not None
 
 
 def display_name(word: str) -> str:
