@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.dtypes import FLOAT64, INT64, agrees, is_integral
+from spcli.kernels.dtypes import FLOAT64, INT64, agrees, checked_cast, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.compact import compacted
 from spcli.kernels.primitives.coordinates import is_ascending
 from spcli.kernels.primitives.fold import fold_rows, from_matrix
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.rows import compress_rows, expand_rows
+from spcli.kernels.primitives.rows import compress_rows
 from spcli.kernels.primitives.scalars import plus
-from spcli.kernels.primitives.segments import run_starts, segment_sums
+from spcli.kernels.primitives.segments import segment_sums
 from spcli.kernels.primitives.sort import inspect_rows, sort_rows
 from spcli.kernels.tensor import Coo, Csr, DType, Shape, Sparse, check_shape
+
+FEW_DUPLICATES = 16  # entries for each duplicate
 
 
 def _narrowed(sums: Array, dtype: DType, estimated: Callable[[], Array]) -> Array:
@@ -49,17 +52,38 @@ def sum_in_parts(parts: Iterable[Array], dtype: DType) -> Array:
     return _narrowed(totals.finish(), dtype, estimates.finish)
 
 
+def _without_few_duplicates(matrix: Csr, is_first: Array) -> Csr:
+    """Only the entries that share a position are listed and summed."""
+    xp, firsts = matrix.xp, compacted(matrix, is_first[:-1])
+    shared = xp.flatnonzero(~(is_first[:-1] & is_first[1:]))
+    starts = xp.flatnonzero(gather(is_first, shared))
+    runs = xp.concatenate([starts, xp.full(1, shared.size)])
+    sums = _sum_duplicates(runs, gather(matrix.values, shared))
+    values = checked_cast(firsts.values, sums.dtype)
+    repeats_before = starts - xp.arange(starts.size)
+    values[gather(shared, starts) - repeats_before] = sums
+    return firsts.with_values(values)
+
+
+def _without_duplicates(matrix: Csr) -> Csr:
+    """For sorted rows."""
+    xp, entries = matrix.xp, matrix.nnz
+    is_first = matrix.device.empty(entries + 1, np.bool_)  # the last one ends the last run
+    is_first[1:-1] = matrix.columns[1:] != matrix.columns[:-1]
+    is_first[matrix.indptr] = True
+    if FEW_DUPLICATES * (is_first.size - int(xp.count_nonzero(is_first))) < entries:
+        return _without_few_duplicates(matrix, is_first)
+    runs = xp.flatnonzero(is_first)
+    indptr, values = xp.searchsorted(runs, matrix.indptr), _sum_duplicates(runs, matrix.values)
+    return Csr(matrix.shape, indptr, gather(matrix.columns, runs[:-1]), values)
+
+
 def _tidy_rows(matrix: Csr) -> Csr:
     unsorted, repeated = inspect_rows(matrix)
     if unsorted:
         matrix = sort_rows(matrix)
         _, repeated = inspect_rows(matrix)
-    if not repeated:
-        return matrix
-    runs = run_starts([expand_rows(matrix.indptr, matrix.nnz), matrix.columns])
-    indptr = matrix.xp.searchsorted(runs, matrix.indptr)
-    values = _sum_duplicates(runs, matrix.values)
-    return Csr(matrix.shape, indptr, gather(matrix.columns, runs[:-1]), values)
+    return _without_duplicates(matrix) if repeated else matrix
 
 
 def _by_rows(raw: Coo, tidy: Callable[[Csr], Csr]) -> Sparse:

@@ -102,9 +102,22 @@ def test_unsorted_and_repeated_columns(device):
         ([2**24, 1, 1], "float32", 2**24 + 2, "float32"),
     ],
 )
-def test_duplicates_are_summed_in_64_bits(values, dtype, total, widened):
-    got = canonical(Coo((1,), (np.zeros(len(values), int),), np.array(values, dtype)))
-    assert (got.values.tolist(), got.dtype) == ([total], widened)
+@pytest.mark.parametrize("others", [0, 100])
+def test_duplicates_are_summed_in_64_bits(values, dtype, total, widened, others):
+    positions = np.array([0] * len(values) + list(range(1, others + 1)))
+    got = canonical(Coo((101,), (positions,), np.array(values + [1] * others, dtype)))
+    assert (got.values.tolist(), got.dtype) == ([total] + [1] * others, widened)
+
+
+@pytest.mark.parametrize("side", [8, 40, 150, 1000])
+def test_few_or_many_duplicates_are_summed_as_scipy_sums_them(side, device):
+    rng = np.random.default_rng(side)
+    coords, values = rng.integers(side, size=(2, 1500)), rng.integers(-9, 9, 1500)
+    got = canonical(Coo((side, side), tuple(coords), values).moved(device.upload))
+    expected = sp.csr_array((values, tuple(coords)), (side, side))
+    assert [x.tolist() for x in got.moved(device.download).arrays] == [
+        x.tolist() for x in (expected.indptr, expected.indices, expected.data)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -24,15 +24,22 @@ if TYPE_CHECKING:
 
 FEW_WORDS = 12  # so few are ordered faster by insertion than through the upper bitmaps
 LOOKAHEAD = 8  # entries of A between the prefetch of a row of B and its use
+PER_LINE = 8  # values in a line of the cache
+PREFETCHED = 64  # entries at the start of a row
 
 
 @kernel
 def prefetch_row(indptr: Array, array: Array, row: int) -> None:
-    """Prefetch a row's start, middle and end. The processor follows a long row by itself."""
+    """A short row needs no loop, and the processor follows the rest of a long one by itself."""
     first, last = indptr[row], indptr[row + 1] - 1
     prefetch(array, first)
     prefetch(array, (first + last) >> 1)
     prefetch(array, last)
+    if last - first > 2 * PER_LINE:
+        stop = min(last, first + PREFETCHED)
+        while first + PER_LINE < stop:
+            first += PER_LINE
+            prefetch(array, first)
 
 
 @kernel

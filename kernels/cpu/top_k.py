@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
 from spcli.kernels.dtypes import widest
@@ -36,12 +37,13 @@ def choose_from_rows(
 ) -> None:  # fmt: skip
     """Write the largest entries of each row, for which its place in `columns` serves as a heap.
 
-    Between rows, `sums` and `seen` are all zero.
+    Between rows, `sums` and `seen` are all zero. A column is cleared as it leaves the contest.
     """
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         count = 0
         for p in range(a_indptr[row], a_indptr[row + 1]):
+            prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
             prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
             prefetch_row(b_indptr, b_values, a_columns[min(p + LOOKAHEAD, last_entry)])
             k, factor = a_columns[p], a_values[p]
@@ -59,12 +61,16 @@ def choose_from_rows(
         for n in range(size):
             sift_down(sums, columns, base, size, size - 1 - n, met[n])
         for n in range(size, count):
-            if ranks_below(sums, columns[base], met[n]):
-                sift_down(sums, columns, base, size, 0, met[n])
+            column = met[n]
+            lowest = columns[base]
+            if ranks_below(sums, column, lowest):
+                lowest = column
+            else:
+                sift_down(sums, columns, base, size, 0, column)
+            sums[lowest], seen[lowest] = 0, 0
         for p in range(base, base + size):
             values[p] = sums[columns[p]]
-        for n in range(count):
-            sums[met[n]], seen[met[n]] = 0, 0
+            sums[columns[p]], seen[columns[p]] = 0, 0
 
 
 def top_k_product(cpu: Cpu, a: Csr, b: Csr, k: int) -> Csr:

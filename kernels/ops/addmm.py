@@ -2,7 +2,7 @@
 
 from spcli.kernels.dtypes import astype, is_integral, promote
 from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.ops.axes import Axis, broadcast_axes, broadcast_shapes, kept
+from spcli.kernels.ops.axes import Axis, Pairing, broadcast_axes, broadcast_shapes, kept
 from spcli.kernels.ops.base import MaskedOp, Operands, Specs, option
 from spcli.kernels.ops.broadcasting import is_column_and_vector, unbroadcast
 from spcli.kernels.ops.elementwise import Add, Mul
@@ -87,6 +87,11 @@ class Addmm(MaskedOp):
                     sources.append((3 if term else 0, own))
             axes.append(kept(*sources))
         return axes
+
+    def paired(self, operands: Specs) -> list[Pairing]:
+        numbers = 1, 2, 0, 3  # of the factors, C and the mask
+        pairs = PRODUCT.paired_with(operands[1:3], [operands[0], *operands[3:]])
+        return [tuple(sorted((numbers[n], axis) for n, axis in pair)) for pair in pairs]
 
     def for_part(self, operands: Specs, axis: int, part: range) -> "Addmm":
         return self.replace(is_part=True)

@@ -8,6 +8,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import Axes, Shape
 
 Source = tuple[int, int]  # an operand, and one of its axes
+Pairing = tuple[Source, ...]  # axes whose indices must stand for the same things
 
 
 class Axis(NamedTuple):
@@ -45,6 +46,15 @@ def broadcast_axes(shape: Shape, operands: Sequence[Shape]) -> list[Axis]:
         having = [n for n, own in enumerate(operands) if len(own) >= -axis and own[axis] == size]
         axes.append(kept(*((n, len(operands[n]) + axis) for n in having)))
     return axes
+
+
+def broadcast_pairs(operands: Sequence[Shape]) -> list[Pairing]:
+    """The axes that meet when these shapes broadcast, but for those that are merely repeated."""
+    pairs = []
+    for axis in range(-max(map(len, operands), default=0), 0):
+        meeting = [(n, len(own) + axis) for n, own in enumerate(operands) if len(own) >= -axis]
+        pairs.append(tuple([(n, own) for n, own in meeting if operands[n][own] != 1] or meeting))
+    return pairs
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:

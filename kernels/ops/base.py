@@ -11,7 +11,7 @@ import numpy as np
 from spcli.kernels.errors import OperandRefusal, Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
-from spcli.kernels.ops.axes import Axis, broadcast_axes, check_broadcasts
+from spcli.kernels.ops.axes import Axis, Pairing, broadcast_axes, broadcast_pairs, check_broadcasts
 from spcli.kernels.primitives.rearrange import broadcast_to
 from spcli.kernels.spec import Shaped, Spec, working_bytes
 from spcli.kernels.tensor import Axes, Shape, Sparse, Tensor
@@ -131,6 +131,10 @@ class Op(ABC):
     def axes(self, operands: Specs) -> list[Axis]:
         """Where the result's axes come from. By default, as in broadcasting."""
         return broadcast_axes(self.infer(operands).shape, [x.shape for x in operands])
+
+    def paired(self, operands: Specs) -> list[Pairing]:
+        """The operands' axes that go together index by index, kept or not. Sizes may yet differ."""
+        return broadcast_pairs([x.shape for x in operands])
 
     # Its derivative.
 

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_dense
-from spcli.kernels.ops.axes import Axis, broadcast_axes, broadcast_shapes, kept
+from spcli.kernels.ops.axes import (
+    Axis,
+    Pairing,
+    broadcast_axes,
+    broadcast_pairs,
+    broadcast_shapes,
+    kept,
+)
 from spcli.kernels.ops.base import MaskedOp, Operands, Specs, option
 from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.tensor import Dense, Shape, Tensor
@@ -74,6 +81,11 @@ class Broadcasting(MaskedOp):
             kept(*((n, own) for n, own in axis.sources if own < operands[n].ndim))  # no padding
             for axis in broadcast_axes(self.shape(operands), shapes)
         ]
+
+    def paired(self, operands: Specs) -> list[Pairing]:
+        shapes = [*self.aligned_shapes(operands), *(mask.shape for mask in operands[2:])]
+        pairs = broadcast_pairs(shapes)
+        return [tuple((n, own) for n, own in x if own < operands[n].ndim) for x in pairs]
 
     def for_part(self, operands: Specs, axis: int, part: range) -> "Broadcasting":
         """The alignment is spelled out: a part of a column may happen to match a vector."""

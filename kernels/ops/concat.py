@@ -8,7 +8,7 @@ from spcli.kernels.dtypes import INT64, checked_cast, is_integral
 from spcli.kernels.errors import OperandRefusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
-from spcli.kernels.ops.axes import Axis, checked_axis, kept
+from spcli.kernels.ops.axes import Axis, Pairing, checked_axis, kept
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.primitives.join import join
 from spcli.kernels.spec import Spec
@@ -67,6 +67,13 @@ class Concat(Op):
         joined = self.joined_axis(operands)
         axes[joined] = axes[joined]._replace(origin="joined")
         return axes
+
+    def paired(self, operands: Specs) -> list[Pairing]:
+        ndim = operands[0].ndim
+        if any(x.ndim != ndim for x in operands) or not -ndim <= self.axis < ndim:
+            return []
+        others = (axis for axis in range(ndim) if axis != self.axis % ndim)
+        return [tuple((n, axis) for n in range(len(operands))) for axis in others]
 
     def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         from spcli.kernels.primitives.take import take

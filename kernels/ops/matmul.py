@@ -7,7 +7,15 @@ from typing import Any
 from spcli.kernels.dtypes import promote
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.layout import every_cell
-from spcli.kernels.ops.axes import Axis, broadcast_axes, broadcast_shapes, coupled, kept
+from spcli.kernels.ops.axes import (
+    Axis,
+    Pairing,
+    Source,
+    broadcast_axes,
+    broadcast_shapes,
+    coupled,
+    kept,
+)
 from spcli.kernels.ops.base import (
     Apply,
     MaskedOp,
@@ -23,7 +31,7 @@ from spcli.kernels.ops.transpose import Transpose
 from spcli.kernels.primitives.adjoint import factor_gradient, products_along
 from spcli.kernels.primitives.contract import Term, contract
 from spcli.kernels.spec import Spec, working_bytes
-from spcli.kernels.tensor import Axes, Shape, Tensor
+from spcli.kernels.tensor import MAX_RANK, Axes, Shape, Tensor
 
 SECONDS_PER_SPARSE_PRODUCT, SECONDS_PER_DENSE_PRODUCT = 5e-9, 3e-10
 
@@ -108,6 +116,22 @@ class Matmul(MaskedOp):
             in_full = [(n, axis) for n, axis in having if operands[n].shape[axis] == size]
             axes.append(kept(*in_full, *of_mask.sources))
         return coupled(axes, -1) if self.top_k else axes
+
+    def paired_with(self, factors: Specs, others: Specs) -> list[Pairing]:
+        """For the two factors, and after them tensors that broadcast against their product."""
+        *of_factors, of_c = self.labels(factors)
+        padded = [*range(MAX_RANK), *of_c]  # the others may have more axes
+        of_others = [padded[len(padded) - x.ndim :] for x in others]
+        operands, meeting = [*factors, *others], dict[Hashable, list[Source]]()
+        for n, own in enumerate([*of_factors, *of_others]):
+            for axis, label in enumerate(own if operands[n].ndim else ()):
+                is_repeated = operands[n].shape[axis] == 1 and (n > 1 or isinstance(label, int))
+                if not is_repeated:
+                    meeting.setdefault(label, []).append((n, axis))
+        return list(map(tuple, meeting.values()))
+
+    def paired(self, operands: Specs) -> list[Pairing]:
+        return self.paired_with(operands[:2], operands[2:])
 
     def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """dA = G @ B^H and dB = A^H @ G"""

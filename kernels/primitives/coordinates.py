@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.compact import compacted
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_rows
 from spcli.kernels.tensor import (
@@ -92,6 +93,8 @@ def keep_entries(tensor: Sparse, keep: Array | None) -> Sparse:
     """The entries at which `keep` is true; all of them for None."""
     if keep is None or bool(keep.all()):
         return tensor
+    if isinstance(tensor, Csr):
+        return compacted(tensor, keep)
     return take_entries(tensor, tensor.xp.flatnonzero(keep))
 
 

@@ -3,9 +3,40 @@
 from collections.abc import Sequence
 
 from spcli.kernels.canonical import canonical
+from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import coordinates
+from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import stack_rows
-from spcli.kernels.tensor import Coo, Csr, Sparse, index_dtype
+from spcli.kernels.primitives.search import row_at
+from spcli.kernels.tensor import Coo, Csr, Shape, Sparse, index_dtype
+
+
+@kernel
+def append_to_rows(
+    begin: int, end: int, rows: int, offset: int, indptr: Array, columns: Array, values: Array,
+    ends: Array, out_columns: Array, out_values: Array,
+) -> None:  # fmt: skip
+    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
+        shift = ends[row] - indptr[row]
+        for p in range(indptr[row], indptr[row + 1]):
+            out_columns[shift + p] = columns[p] + offset
+            out_values[shift + p] = values[p]
+        ends[row] = shift + indptr[row + 1]
+
+
+def _side_by_side(blocks: Sequence[Csr], shape: Shape) -> Csr:
+    first, entries = blocks[0], sum(block.nnz for block in blocks)
+    device, indptr = first.device, first.indptr.copy()
+    for block in blocks[1:]:
+        indptr += block.indptr
+    columns = device.empty(entries, index_dtype(shape[-1]))
+    values = device.empty(entries, first.dtype)
+    target, offset = (indptr[:-1].copy(), columns, as_bits(values)), 0
+    for block in blocks:
+        source = block.indptr, block.columns, as_bits(block.values)
+        device.launch(append_to_rows, block.rows + block.nnz, block.rows, offset, *source, *target)
+        offset += block.width
+    return Csr(shape, indptr, columns, values)
 
 
 def join(parts: Sequence[Sparse], axis: int) -> Sparse:
@@ -14,6 +45,8 @@ def join(parts: Sequence[Sparse], axis: int) -> Sparse:
     blocks = [part for part in parts if isinstance(part, Csr)]
     if axis == 0 and len(blocks) == len(parts):
         return Csr(shape, *stack_rows(blocks).arrays)
+    if axis == first.ndim - 1 and len(blocks) == len(parts):
+        return _side_by_side(blocks, shape)
     coords, offset = [list(coordinates(part)) for part in parts], 0
     for own, part in zip(coords, parts, strict=True):
         own[axis] = own[axis].astype(index_dtype(size), copy=False) + offset

@@ -6,10 +6,10 @@ import numpy as np
 
 from spcli.kernels.canonical import canonical
 from spcli.kernels.kernel import Array
+from spcli.kernels.primitives.compact import DROPPED, renumbered
 from spcli.kernels.primitives.coordinates import coordinates, is_ascending, take_entries
 from spcli.kernels.primitives.fold import fold
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.renumber import DROPPED, renumbered
 from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
 from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 

@@ -69,9 +69,10 @@ def _png(counts: Array) -> bytes:
     """White where there is no entry; otherwise darker with the logarithm of their number."""
     from PIL import Image
 
-    most = int(counts.max())
-    levels = np.log(np.maximum(counts, 1)) / math.log(most) if most > 1 else np.ones(counts.shape)
-    indices = np.where(counts > 0, 1 + np.round(254 * levels), 0).astype(np.uint8)
+    most, drawn = int(counts.max()), np.flatnonzero(counts)
+    levels = np.log(counts.ravel()[drawn]) / math.log(most) if most > 1 else 1
+    indices = np.zeros(counts.shape, np.uint8)
+    indices.ravel()[drawn] = 1 + np.round(254 * levels)
     ramp = [np.interp(np.linspace(0, 1, 255), (0, 0.5, 1), channel) for channel in SHADES.T]
     picture = Image.fromarray(indices)
     picture.putpalette(bytes([255] * 3) + np.array(ramp, np.uint8).T.tobytes())

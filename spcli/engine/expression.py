@@ -68,6 +68,9 @@ class Graph:
         self._ops: dict[Hashable, Op] = {}
         self._inferred: dict[Hashable, Spec] = {}  # so that a loop repeats no shape rule
 
+    def __len__(self) -> int:
+        return len(self._nodes)
+
     def number(self, number: PythonNumber) -> Node:
         if (key := repr(number)) not in self._nodes:
             self._nodes[key] = Leaf(Number(number), key)

@@ -15,6 +15,8 @@ from spcli.engine.values import Value
 from spcli.kernels.spec import working_bytes
 from spcli.kernels.tensor import Tensor
 
+NODE_BYTES = 1 << 10  # with its step and its share of the tables; a long loop has many
+
 
 class Runner:
     def __init__(
@@ -70,6 +72,7 @@ class Runner:
         else:
             kept = self._still_needed(targets, self.planner.lower(live))
         steps = self.planner.steps(targets, self.values, kept)
+        self.storage.set_aside(NODE_BYTES * len(self.graph))
         self.values |= {leaf: self._leaf_value(leaf) for leaf in leaves}
         if not self.resources.scheduler:
             in_part = {x for step in steps if step.takes_few_rows for x in step.frees}

@@ -56,13 +56,18 @@ class Storage:
         self.resources, self.devices, self.observer = resources, devices, observer
         self.ledger = Ledger()
         self.cluster: Cluster | None = None
+        self._aside = 0
 
     def hold(self, content: Input | Rows | Deferred) -> Value:
         return Value(self.ledger, content)
 
     @property
     def free(self) -> int:
-        return self.resources.room - self.ledger.held
+        return self.resources.room - self.ledger.held - self._aside
+
+    def set_aside(self, size: int) -> None:
+        """For the plan itself. Tensors keep half of their room, however large that is."""
+        self._aside = min(size, self.resources.room // 2)
 
     def run_entries(self, spec: Spec) -> int:
         each = SORTING_BYTES + SORTING_BYTES_PER_AXIS * spec.ndim

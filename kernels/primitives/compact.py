@@ -1,0 +1,85 @@
+"""Dropping entries of a CSR tensor. One pass counts the others, and a second copies them."""
+
+from functools import cache
+
+import numpy as np
+
+from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
+from spcli.kernels.primitives.gather import as_bits
+from spcli.kernels.primitives.rows import running_total
+from spcli.kernels.primitives.search import lower_bound
+from spcli.kernels.tensor import Csr, Shape, index_dtype
+
+DROPPED = -1
+
+
+@kernel
+def _new_number(old: Array, new_of: Array, p: int) -> Scalar:
+    return new_of[old[p]]
+
+
+@kernel
+def _own_if_kept(columns: Array, keep: Array, p: int) -> Scalar:
+    return columns[p] | (np.int32(keep[p]) - np.int32(1))  # DROPPED has all bits set
+
+
+@cache
+def _passes(column_of: Kernel) -> tuple[Kernel, Kernel]:
+    @kernel
+    def count_kept(begin: int, end: int, step: int, old: Array, rule: Array, counts: Array) -> None:
+        count = 0
+        for p in range(begin, end):
+            count += column_of(old, rule, p) != DROPPED
+        counts[begin // step] = count
+
+    @kernel
+    def copy_kept(
+        begin: int, end: int, step: int, rows: int, offsets: Array, old: Array, rule: Array,
+        indptr: Array, values: Array, out_indptr: Array, out_columns: Array, out: Array,
+    ) -> None:  # fmt: skip
+        """Copy a span of entries. The next overwrites a dropped one, which spares a branch."""
+        at = offsets[begin // step]
+        stop = offsets[begin // step + 1]
+        row = lower_bound(indptr, 0, rows, begin)
+        while begin < end:
+            while indptr[row] == begin:
+                out_indptr[row] = at
+                row += 1
+            last = min(indptr[row], end)
+            for p in range(begin, last):
+                if at < stop:
+                    column = column_of(old, rule, p)
+                    out_columns[at] = column
+                    out[at] = values[p]
+                    at += column != DROPPED
+            begin = last
+
+    return count_kept, copy_kept
+
+
+def _compacted(tensor: Csr, shape: Shape, column_of: Kernel, old: Array, rule: Array) -> Csr:
+    device, step = tensor.device, tensor.device.slice_size
+    count_kept, copy_kept = _passes(column_of)
+    counts = device.empty(device.slices(tensor.nnz), np.int64)
+    device.launch(count_kept, tensor.nnz, step, old, rule, counts)
+    offsets = running_total(counts)
+    entries = int(offsets[-1])
+    indptr = device.empty(tensor.rows + 1, np.int64)
+    indptr[...] = entries  # the kernel sets those that an entry follows
+    columns = device.empty(entries, index_dtype(shape[-1]))
+    values = device.empty(entries, tensor.dtype)
+    source = old, rule, tensor.indptr, as_bits(tensor.values)
+    target = indptr, columns, as_bits(values)
+    device.launch(copy_kept, tensor.nnz, step, tensor.rows, offsets, *source, *target)
+    return Csr(shape, indptr, columns, values)
+
+
+def renumbered(tensor: Csr, old: Array, new_of: Array, shape: Shape) -> Csr:
+    """Entry p goes to column new_of[old[p]], unless that is DROPPED. Rows are not sorted again."""
+    return _compacted(tensor, shape, _new_number, old, new_of)
+
+
+def compacted(tensor: Csr, keep: Array) -> Csr:
+    """The entries at which `keep` is true."""
+    flags = tensor.xp.ascontiguousarray(keep).view(np.uint8)
+    return _compacted(tensor, tensor.shape, _own_if_kept, tensor.columns, flags)
