@@ -14,7 +14,7 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.limits import limits
 
 COPIES_IN_SCRATCH = 8  # a command may have several pipes, and archives inside them
-LARGEST_COPY_IN_MEMORY = 1 << 32
+LARGEST_COPY_IN_MEMORY = 1 << 26
 WORTH_MAPPING = 1 << 16  # bytes
 
 

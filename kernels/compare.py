@@ -86,9 +86,12 @@ def compare(
         return (errors > allowed) | (errors == np.inf)  # type: ignore[no-any-return]
 
     wrong = a.device.map_values(too_far, x, y)
-    findings = {}
+    if patterns and sides.ndim:
+        wrong |= sides != IN_A + IN_B
+    suspects, findings = np.flatnonzero(wrong), {}
+    suspects_sides = np.broadcast_to(sides, wrong.shape)[suspects]
     for kind, side in KINDS.items():
-        entries = np.flatnonzero((sides == side) & (wrong | (patterns and kind != "differing")))
+        entries = suspects[suspects_sides == side]
         errors = _errors(x[entries], y[entries])
         top = _largest(errors, listed)
         worst = [
