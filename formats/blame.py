@@ -8,7 +8,7 @@ from spcli.kernels.errors import Explained, Refusal
 
 # The libraries that are handed a file's bytes. On damaged ones they raise errors of every kind.
 DECODERS = (
-    *("h5py", "numpy.lib._format_impl", "numpy.lib.format", "json", "struct"),
+    *("h5py", "numpy.lib._format_impl", "numpy.lib.format", "json", "struct", "pyarrow"),
     *("zipfile", "tarfile", "isal", "igzip_lib", "zlib", "_lzma", "_zstd"),
     *("_compression", "compression", "backports.zstd"),
 )
@@ -42,3 +42,13 @@ def blamed(name: str, doing: str = "read") -> Iterator[None]:
         if not isinstance(error, OSError | UnicodeError) and not _is_from_decoder(error):
             raise
         raise Refusal(f"{name}: cannot {doing} it: {str(error) or type(error).__name__}") from error
+
+
+@contextlib.contextmanager
+def explained(name: str) -> Iterator[None]:
+    """As `blamed`, but nothing further out puts another name in front."""
+    try:
+        with blamed(name):
+            yield
+    except Refusal as refusal:
+        raise Explained(str(refusal)) from refusal

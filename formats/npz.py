@@ -13,6 +13,7 @@ from spcli.formats.archive import Archive
 from spcli.formats.file_arrays import (
     FileArray,
 )
+from spcli.formats.labels import members as label_members
 from spcli.formats.scipy_layouts import Blocks, Diagonals
 from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed, Coordinates
@@ -37,6 +38,7 @@ KEYS = {
     "gcxs": (*COMPRESSED_KEYS, "compressed_axes"),
     "dia": ("offsets",),
 }
+DENSE_KEY = "arr_0"  # as numpy.savez names a lone array
 COMMON_KEYS = ("data", "shape", "format", "fill_value", "_is_array")
 
 
@@ -160,16 +162,19 @@ def contents(source: Source) -> Contents:
     if "binsparse" in archive:
         sparse[""] = _Binsparse(archive)
     taken = {name for keys in sparse.values() for name in keys.names()}
-    others = [name for name in archive.entries if name not in taken]
+    others = [x for x in archive.entries if x not in taken and x not in label_members.NAMES]
     dense = [name for name in others if archive[name].dtype.kind in "biufc"]
     if others and not (sparse or dense):
         DenseArray(archive[others[0]]).load()  # says why it is no tensor
 
     def open_member(name: str) -> Stored | None:
-        if name in sparse:
-            return sparse[name].stored()
         key = name if name in archive else name.removesuffix(".npy")
-        return DenseArray(archive[key]) if key in archive else None
+        if name not in sparse and key not in archive:
+            return None
+        stored = sparse[name].stored() if name in sparse else DenseArray(archive[key])
+        if name == "" or key == DENSE_KEY:
+            stored.labels = label_members.reader(set(archive.entries), archive.__getitem__)
+        return stored
 
     def extras() -> Iterator[str]:
         yield from (name for name in others if name not in dense)
@@ -212,8 +217,13 @@ def chunks(stream: Stream, compress: bool = False) -> Iterator[Any]:
         return name, chain([npy.header(shape, dtype)], *content)
 
     (values, *indices), (value_bytes, *index_bytes) = arrays.plan(stream), _in_turn(stream)
+    labels = [
+        member(name, array.shape, array.dtype, [array.data])
+        for name, array in label_members.arrays_of(stream.labels)
+    ]
     if stream.layout == "dense":
-        return zipped([member("arr_0", stream.shape, stream.dtype, value_bytes)], compress)
+        cells = member(DENSE_KEY, stream.shape, stream.dtype, value_bytes)
+        return zipped([cells, *labels], compress)
 
     rank = len(stream.shape)
     members = [member("data", (values.length,), values.dtype, value_bytes)]
@@ -231,4 +241,4 @@ def chunks(stream: Stream, compress: bool = False) -> Iterator[Any]:
     for name, value in small.items():
         array = np.array(value)
         members.append(member(name, array.shape, array.dtype, [array.tobytes()]))
-    return zipped(members, compress)
+    return zipped([*members, *labels], compress)

@@ -1,10 +1,12 @@
 """Opening an operand's file, and choosing the member."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from spcli.formats.blame import explained
 from spcli.formats.recognition import recognise
 from spcli.formats.registry import FORMATS
 from spcli.formats.source import Source
@@ -69,3 +71,10 @@ def open_path(path: str) -> Opened:
     if sys.stdin.isatty():
         raise Refusal("it is a terminal; name a file, or pipe one in")
     return open_source(Source.of_file(sys.stdin.buffer, path))
+
+
+@contextlib.contextmanager
+def opened_list(path: str) -> Iterator[Source]:
+    """The file of an option, which is to blame for what goes wrong meanwhile."""
+    with explained(path), sys.stdin.buffer if path == "-" else open(path, "rb") as file:
+        yield Source.of_file(file, path)

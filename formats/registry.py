@@ -29,6 +29,7 @@ class Format(NamedTuple):
     sparse_rank: int | None = None  # if given, a result of any other rank is dense
     dense_by_columns: bool = False  # its blocks then run along the last axis
     is_piped_on: bool = False  # standard output is in this format if the first operand was
+    holds_labels: bool = False
     can_deflate: bool = False  # its writer takes `compress`
     is_hdf5: bool = False  # hdf5/members.py writes it, as a whole file or as a member of one
     variant_of: str = ""  # the format as which it is read, and which --to names for it
@@ -79,7 +80,7 @@ _TABLE = (
     ),
     Format(
         "npz", "NumPy .npz", "npz", ("npz",), _starts_zip, is_container=True,
-        layouts=EVERY_LAYOUT, is_piped_on=True, can_deflate=True,
+        layouts=EVERY_LAYOUT, is_piped_on=True, holds_labels=True, can_deflate=True,
     ),
     Format("zip", "zip", "archive", ("zip",), _starts_zip, is_container=True),
     Format(
@@ -89,11 +90,12 @@ _TABLE = (
     Format(
         "h5", "HDF5", "hdf5.container", ("h5", "hdf5", "hdf"), _starts_hdf5, is_container=True,
         read_only_suffixes=("h5seurat", "loom"),
-        layouts=EVERY_LAYOUT, is_piped_on=True, can_deflate=True, is_hdf5=True,
+        layouts=EVERY_LAYOUT, is_piped_on=True, holds_labels=True, can_deflate=True, is_hdf5=True,
     ),
     Format(
         "h5ad", "AnnData", "hdf5.container", ("h5ad",), is_container=True, variant_of="h5",
-        layouts=("csr", "csc", "dense"), sparse_rank=2, can_deflate=True, is_hdf5=True,
+        layouts=("csr", "csc", "dense"), sparse_rank=2, holds_labels=True, can_deflate=True,
+        is_hdf5=True,
     ),
     Format("mat", "MATLAB", "mat", ("mat",), _starts_matlab, is_container=True),
     Format(
@@ -112,4 +114,5 @@ WRITTEN = [format.name for format in _TABLE if format.layouts and not format.var
 WRITTEN_AS = {suffix: format for format in _TABLE if format.layouts for suffix in format.suffixes}
 TENSOR_SUFFIXES = {suffix for x in _TABLE for suffix in (*x.suffixes, *x.read_only_suffixes)}
 PIPE_FORMAT = FORMATS["mtx"]  # of standard output, where no operand suggests another
+LABELLED_PIPE_FORMAT = FORMATS["npz"]
 NUMBER_FORMAT = FORMATS["tns"]  # writes a result with no axes as a bare number

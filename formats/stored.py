@@ -11,6 +11,7 @@ from spcli.formats.file_arrays import FileArray
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
+from spcli.kernels.labels import LabelReader
 from spcli.kernels.primitives.coordinates import unravel
 from spcli.kernels.spec import Spec, working_bytes
 from spcli.kernels.tensor import (
@@ -39,6 +40,7 @@ class Stored(ABC):
     size = 0  # of the tensor in memory, in bytes, as far as a header tells
     is_bounded = False  # the spec's sizes are only bounds: each axis ends at its largest index
     has_batches = has_rows = False
+    labels: LabelReader | None = None  # it still works once the tensor has been read
 
     def spec(self) -> Spec | None:
         """What the header says, if anything. Integers may turn out to need a wider type."""

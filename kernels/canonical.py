@@ -59,9 +59,11 @@ def _without_few_duplicates(matrix: Csr, is_first: Array) -> Csr:
     starts = xp.flatnonzero(gather(is_first, shared))
     runs = xp.concatenate([starts, xp.full(1, shared.size)])
     sums = _sum_duplicates(runs, gather(matrix.values, shared))
-    values = checked_cast(firsts.values, sums.dtype)
     repeats_before = starts - xp.arange(starts.size)
-    values[gather(shared, starts) - repeats_before] = sums
+    places = gather(shared, starts) - repeats_before
+    firsts.values[places] = 0  # a term need not fit the type of its sum
+    values = checked_cast(firsts.values, sums.dtype)
+    values[places] = sums
     return firsts.with_values(values)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from spcli.kernels.labels import Labels
 from spcli.kernels.tensor import DType, Shape, Tensor
 
 
@@ -15,6 +16,7 @@ class Stream(NamedTuple):
     layout: str  # coo, csr or dense; or csc, where the blocks are the transpose in CSR
     blocks: Iterable[Tensor]  # on the host, in that layout; they can be read only once
     all_true: bool = False  # known to be bool with no stored False
+    labels: Labels = ()
 
     @classmethod
     def of(cls, tensor: Tensor, transposed: bool = False) -> "Stream":

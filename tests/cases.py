@@ -189,6 +189,10 @@ def convert(rng, dtypes):
     return rearranging(one_operand(rng, dtypes), {}, lambda x: x)
 
 
+def label(rng, dtypes):
+    return rearranging(one_operand(rng, dtypes), {"drop": True}, lambda x: x)
+
+
 def transpose(rng, dtypes):
     a = one_operand(rng, dtypes)
     axes = tuple(rng.permutation(len(a.shape)).tolist()) if rng.random() < 0.7 else None
@@ -348,7 +352,7 @@ CASES = {
     **{name: elementwise(name) for name in ("add", "sub", "mul", "div")},
     **{case.__name__.rstrip("_"): case for case in (matmul, addmm, convert, transpose, reshape)},
     **{case.__name__.rstrip("_"): case for case in (slice_, concat, sum_, map_, softmax)},
-    **{case.__name__: case for case in (normalize, select)},
+    **{case.__name__: case for case in (normalize, select, label)},
 }
 
 

@@ -20,8 +20,9 @@ from spcli.kernels.ops.map import Map
 def test_the_default_suite_has_every_op_and_is_correct(shell):
     report = json.loads(shell("spcli bench --device cpu --repeat 1 --json").text)
     rows = report["results"]
-    assert {*OPS, "grad matmul", "read", "write"} <= {row["op"] for row in rows}
-    assert {row["op"] for row in rows if row["engine"] == "scipy"} >= set(OPS)
+    timed = set(OPS) - {"label"}  # which computes nothing
+    assert {*timed, "grad matmul", "read", "write"} <= {row["op"] for row in rows}
+    assert {row["op"] for row in rows if row["engine"] == "scipy"} >= timed
     assert all(row["correct"] and row["median_seconds"] > 0 for row in rows)
     checks = {tuple(row["checked_against"]) for row in rows if row["engine"] == "spcli"}
     assert checks == {("scipy",), ("differences",)} and report["failed_peers"] == []

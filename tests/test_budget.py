@@ -269,3 +269,10 @@ def test_peak_memory_is_within_the_budget_and_130_mb(rng, line):
     assert peak_bytes(budgeted) < promised < peak_bytes(line) / 1.5
     for path in Path().iterdir():
         path.unlink()
+
+
+def test_a_picture_too_large_for_the_budget_is_refused(spcli, refused):
+    assert "a picture of this size needs" in refused(
+        "spy a.mtx --size 8192 -o a.png --max-memory 5M"
+    )
+    spcli("spy a.mtx -o a.png --max-memory 1K")

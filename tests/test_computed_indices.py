@@ -76,3 +76,19 @@ def test_no_value_waits_for_the_garbage_collector(spcli, step):
         assert sum(type(x) is Value for x in gc.get_objects()) < 10
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "program", ["A[:x]", "A[x]", "A*(x//1)", "reshape(A,shape=(x,-1))", "A*sum(eye(x))"]
+)
+def test_a_number_in_an_index_or_a_shape_has_no_gradient(refused, program):
+    assert "has no gradient" in refused(f"grad eval {program} A=a.mtx x=2 --wrt x")
+
+
+def test_a_sparse_mask_stays_sparse(spcli):
+    tall = sp.coo_array(([1.0, -2.0, 3.0], ([5, 70, 10**12 - 1], [0, 1, 2])), (10**12, 3))
+    sp.save_npz("tall.npz", tall)
+    spcli("eval M=sum(A,axis=1)>0;A[M] A=tall.npz --save M=m.npz -o one.npz")
+    spcli("slice tall.npz @m.npz -o other.npz")
+    for name in ("one.npz", "other.npz"):
+        assert sp.load_npz(name).toarray().tolist() == [[1, 0, 0], [0, 0, 3]]

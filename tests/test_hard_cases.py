@@ -98,6 +98,7 @@ def test_unsorted_and_repeated_columns(device):
         ([100, 100], "int8", 200, "int64"),
         ([True, True], "bool", True, "bool"),
         ([2**62, 2**62], "int64", 2**63, "uint64"),
+        ([-1, 2**63 - 1, 2**63 - 1], "int64", 2**64 - 3, "uint64"),
         ([2**63, 5], "uint64", 2**63 + 5, "uint64"),
         ([2**24, 1, 1], "float32", 2**24 + 2, "float32"),
     ],

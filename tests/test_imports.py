@@ -10,7 +10,9 @@ import pytest
 import spcli
 
 PACKAGE = Path(spcli.__file__).parent
-OPS_THAT_THE_ENGINE_KNOWS = [f"spcli.kernels.ops.{name}" for name in ("base", "axes", "pullback")]
+OPS_THAT_THE_ENGINE_KNOWS = [
+    f"spcli.kernels.ops.{name}" for name in ("base", "axes", "pullback", "reindex")
+]
 
 
 def source_files(folder=PACKAGE):

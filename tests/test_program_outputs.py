@@ -51,3 +51,21 @@ def test_no_two_things_share_a_place(refused):
     assert "two results" in refused("eval B=A*2;A A=k.npz --save B=-")
     Path("job.txt").write_text("A * 2")
     assert "replace the program" in refused("eval -f job.txt A=k.npz --report job.txt")
+
+
+@pytest.mark.parametrize("members", [("g/x", "g"), ("g", "g/x")])
+def test_no_member_is_written_inside_another(refused, members):
+    line = "eval B=A*2;A*3 A=k.npz --save B=m.h5:{} -o m.h5:{}".format(*members)
+    assert "one inside the other" in refused(line)
+
+
+def test_files_are_kept_when_the_pipe_closes_early(shell):
+    sp.save_npz("big.npz", big := sp.random_array((900, 900), density=0.3, rng=0))
+    shell("spcli eval 'B=A*2;A*3' A=big.npz --save B=b.npz --to mtx | head -1", status=141)
+    assert (sp.load_npz("b.npz") != 2 * big).nnz == 0
+
+
+def test_pipes_are_filled_in_any_order_by_one_writer(shell):
+    writer = "for x in r q p; do cat k.npz > $x; done"
+    shell(f"mkfifo p q r; ({writer}) & timeout 60 spcli concat p q r --threads 1 -o o.npz")
+    assert sp.load_npz("o.npz").nnz == 3 * A.nnz

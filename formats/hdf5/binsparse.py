@@ -1,19 +1,21 @@
 """Binsparse in HDF5: a group has the header as an attribute, and the arrays as datasets."""
 
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from spcli.formats import arrays
 from spcli.formats.binsparse import ARRAY_NAMES, FORMATS, SPARSE, VERSION, Level, described
-from spcli.formats.hdf5.datasets import write_arrays
+from spcli.formats.hdf5.datasets import Appender, write_arrays
 from spcli.formats.hdf5.nodes import component, text_attribute
+from spcli.formats.labels import members as label_members
 from spcli.formats.seekable import Seekable
 from spcli.formats.stored import Stored
 from spcli.kernels.stream import Stream
 
-COMPONENTS = ARRAY_NAMES
+COMPONENTS = f"{ARRAY_NAMES}|{label_members.NAME_PATTERN}"
 
 
 def recognise(node: Any) -> bool:
@@ -21,7 +23,10 @@ def recognise(node: Any) -> bool:
 
 
 def read(group: Any, content: Seekable) -> Stored:
-    return described(text_attribute(group, "binsparse"), lambda x: component(group, x, content))
+    array = partial(component, group, content=content)
+    stored = described(text_attribute(group, "binsparse"), array)
+    stored.labels = label_members.reader(set(group), array)
+    return stored
 
 
 def write(group: Any, stream: Stream, compress: bool) -> None:
@@ -55,3 +60,5 @@ def write(group: Any, stream: Stream, compress: bool) -> None:
         header["custom"] = {"level": nested}
     group.attrs["binsparse"] = json.dumps({"binsparse": header}, indent=2)
     write_arrays(group, stream, ["values", *names], value_type, compress)
+    for name, packed in label_members.arrays_of(stream.labels):
+        Appender(group, name, packed.size, packed.dtype, compress).append(packed)

@@ -21,6 +21,7 @@ OPS = {
     "concat": "concat.Concat",
     "slice": "slice.Slice",
     "select": "select.Select",
+    "label": "label.Label",
     "convert": "convert.Convert",
 }
 

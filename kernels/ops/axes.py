@@ -1,11 +1,14 @@
-"""Where each axis of an op's result comes from. Cutting an op into blocks follows from this."""
+"""Where each axis of an op's result comes from. Its blocks and its labels follow from this."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.tensor import Axes, Shape
+
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
 
 Source = tuple[int, int]  # an operand, and one of its axes
 Pairing = tuple[Source, ...]  # axes whose indices must stand for the same things
@@ -24,9 +27,21 @@ class Axis(NamedTuple):
     sources: tuple[Source, ...] = ()
     is_separable: bool = True  # the result at one index needs nothing of the other indices
     indices: range | Array = range(0)
+    # Its labels are those of its sources, unless the user gives others.
+    labels: "AxisLabels | None" = None  # of a new axis, or of one that is relabelled
+    is_relabelled: bool = False
+    keys: tuple[str, ...] = ()  # for each source of a joined axis, what tells its labels apart
 
 
 NEW = Axis("new", is_separable=False)
+
+
+class Groups(NamedTuple):
+    """A setting that deals the indices of an axis into groups, which make a new axis."""
+
+    codes: Array  # for each index, its group; negative for none
+    size: int  # the number of groups, none of which is empty
+    labels: "AxisLabels | None" = None
 
 
 def kept(*sources: Source) -> Axis:

@@ -17,6 +17,7 @@ from spcli.kernels.spec import Shaped, Spec, working_bytes
 from spcli.kernels.tensor import Axes, Shape, Sparse, Tensor
 
 SECONDS_PER_ENTRY = 4e-9
+LABEL_KINDS = ("labels", "keys", "groups")  # of options that give the result labels
 
 Operands = Sequence[Tensor]
 Specs = Sequence[Shaped]
@@ -24,7 +25,8 @@ Operand = TypeVar("Operand")
 
 
 class Option(NamedTuple):
-    kind: str | tuple[str, ...]  # flag, int, ints, real, number, tensor, indexers; or the choices
+    # flag, int, ints, real, number, text, tensor, indexers, one of LABEL_KINDS; or the choices
+    kind: str | tuple[str, ...]
     metavar: str
     help: str
     default: Any = None
@@ -108,6 +110,11 @@ class Op(ABC):
         """The operands before those that options such as --mask add."""
         given = [x for x, spec in self.options().items() if spec.kind == "tensor" and vars(self)[x]]
         return operands[: len(operands) - len(given) - self.computed_settings]
+
+    @property
+    def gives_labels(self) -> bool:
+        options = self.options().items()
+        return any(spec.kind in LABEL_KINDS and self.settings[name] for name, spec in options)
 
     @property
     def computed_settings(self) -> int:

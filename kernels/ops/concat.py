@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from spcli.kernels.dtypes import INT64, checked_cast, is_integral
-from spcli.kernels.errors import OperandRefusal, show_shape
+from spcli.kernels.errors import OperandRefusal, Refusal, show_shape
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
 from spcli.kernels.ops.axes import Axis, Pairing, checked_axis, kept
@@ -26,6 +26,9 @@ class Concat(Op):
     example = "spcli concat --axis 1 s*/matrix.mtx.gz -o all.h5"
     workspace = 2.5
     axis: int = option("int", "K", "The axis to join along.", default=0)
+    keys: tuple[str, ...] | None = option(
+        "keys", "S1,S2", "A name for each operand: it ends its labels, and is their `source`."
+    )
 
     def joined_axis(self, operands: Specs) -> int:
         """Checks the shapes. The odd one out is the one that differs from most."""
@@ -42,6 +45,8 @@ class Concat(Op):
 
     def infer(self, operands: Specs) -> Spec:
         axis, first = self.joined_axis(operands), operands[0].shape
+        if self.keys and not len(set(self.keys)) == len(self.keys) == len(operands):
+            raise Refusal(f"--keys must have {len(operands)} different names, one for each operand")
         size = sum(x.shape[axis] for x in operands)
         shape = check_shape((*first[:axis], size, *first[axis + 1 :]))
         dtypes = {x.dtype for x in operands}
@@ -65,7 +70,7 @@ class Concat(Op):
             kept(*((n, axis) for n in range(len(operands)))) for axis in range(operands[0].ndim)
         ]
         joined = self.joined_axis(operands)
-        axes[joined] = axes[joined]._replace(origin="joined")
+        axes[joined] = axes[joined]._replace(origin="joined", keys=self.keys or ())
         return axes
 
     def paired(self, operands: Specs) -> list[Pairing]:

@@ -8,7 +8,7 @@ import numpy as np
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import INT64, checked_cast
 from spcli.kernels.kernel import Array
-from spcli.kernels.layout import to_dense
+from spcli.kernels.layout import to_coo, to_dense
 from spcli.kernels.ops.axes import NEW, Axis
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.ops.slice import Indexer, Slice
@@ -30,11 +30,19 @@ def from_the_start(indices: Array, size: int) -> Array:
     return np.where((indices < 0) & (indices >= -size), indices + size, indices)
 
 
-def _indexer(computed: Computed, tensor: Tensor) -> Indexer:
+def true_indices(mask: Tensor) -> Array:
+    """Of a vector, a row or a column. A sparse one is not made dense."""
+    if mask.is_dense:
+        return np.flatnonzero(mask.values)
+    entries = to_coo(mask)
+    return entries.coords[mask.shape.index(mask.cells)][entries.values].astype(np.int64)
+
+
+def settled_indexer(computed: Computed, tensor: Tensor) -> Indexer:
     cpu.claim(WORD * (computed.length or 1), "the list of indices")
+    if tensor.dtype == np.bool_:
+        return true_indices(tensor)
     values = to_dense(tensor).values.ravel()
-    if values.dtype == np.bool_:
-        return np.flatnonzero(values)
     indices = from_the_start(checked_cast(values, INT64), computed.size)
     return int(indices[0]) if computed.length is None else indices
 
@@ -49,7 +57,7 @@ class Index(Op):
     def settled(self, values: Operands) -> Slice:
         given = iter(values)
         indexers = (
-            _indexer(x, next(given)) if isinstance(x, Computed) else x for x in self.indexers
+            settled_indexer(x, next(given)) if isinstance(x, Computed) else x for x in self.indexers
         )
         return Slice(indexers=tuple(indexers), by_position=True)
 

@@ -35,7 +35,7 @@ from spcli.kernels.tensor import MAX_RANK, Axes, Shape, Tensor
 
 SECONDS_PER_SPARSE_PRODUCT, SECONDS_PER_DENSE_PRODUCT = 5e-9, 3e-10
 
-Labels = list[Hashable]
+Subscripts = list[Hashable]
 
 
 def _last_two_swapped(ndim: int) -> Axes:
@@ -55,27 +55,27 @@ class Matmul(MaskedOp):
     transpose_b: bool = option("flag", "", "Swap the last two axes of B.", default=False)
     top_k: int | None = option("int", "K", "Keep the K largest entries of each row.")
 
-    def labels(self, operands: Specs) -> tuple[Labels, Labels, Labels]:
+    def subscripts(self, operands: Specs) -> tuple[Subscripts, Subscripts, Subscripts]:
         """C[..., i, j] = A[..., i, k] B[..., k, j]. Batch axes are numbered from the end."""
-        (a, b), factors = operands[:2], list[Labels]()
+        (a, b), factors = operands[:2], list[Subscripts]()
         for x, matrix, swap in ((a, "ik", self.transpose_a), (b, "kj", self.transpose_b)):
             last = "k" if x.ndim == 1 else matrix[::-1] if swap else matrix
             factors.append([*range(-x.ndim, -2), *last])
-        free = [label for label in "ij" if label in factors[0] + factors[1]]
+        free = [subscript for subscript in "ij" if subscript in factors[0] + factors[1]]
         return factors[0], factors[1], [*range(-max(a.ndim, b.ndim), -2), *free]
 
     def terms(self, operands: Operands) -> tuple[Term, Term]:
-        of_a, of_b, _ = self.labels(operands)
+        of_a, of_b, _ = self.subscripts(operands)
         return Term(operands[0], of_a), Term(operands[1], of_b)
 
     def shape(self, operands: Specs) -> Shape:
-        (a, b), (of_a, of_b, of_c) = operands[:2], self.labels(operands)
+        (a, b), (of_a, of_b, of_c) = operands[:2], self.subscripts(operands)
         if not (a.ndim and b.ndim):
             raise Refusal("matmul needs operands with at least one axis; mul scales by a number")
         left, right = dict(zip(of_a, a.shape, strict=True)), dict(zip(of_b, b.shape, strict=True))
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         if batch is not None and left["k"] == right["k"]:
-            return (*batch, *((left | right)[label] for label in of_c[len(batch) :]))
+            return (*batch, *((left | right)[subscript] for subscript in of_c[len(batch) :]))
         problem = f"cannot multiply {show_shape(a.shape)} by {show_shape(b.shape)}"
         if left["k"] != right["k"]:
             raise Refusal(f"{problem}: the inner sizes {left['k']} and {right['k']} differ")
@@ -96,38 +96,40 @@ class Matmul(MaskedOp):
         return Spec.sparse(shape, dtype, min(product.nnz, self.top_k * math.prod(shape[:-1])))
 
     def forward(self, operands: Operands) -> Tensor:
-        shape, labels = self.shape(operands), self.labels(operands)[2]
+        shape, subscripts = self.shape(operands), self.subscripts(operands)[2]
         terms, mask = self.terms(operands), self.pattern(operands, shape)
         if self.top_k is None:
-            return contract(*terms, labels, shape, mask)
+            return contract(*terms, subscripts, shape, mask)
         from spcli.kernels.primitives.largest import largest
         from spcli.kernels.primitives.top_k import top_k_of_product
 
         if mask is None and all(x.ndim > 1 for x in operands):
-            return top_k_of_product(*terms, labels, shape, self.top_k)
-        return largest(every_cell(contract(*terms, labels, shape, mask)), self.top_k)
+            return top_k_of_product(*terms, subscripts, shape, self.top_k)
+        return largest(every_cell(contract(*terms, subscripts, shape, mask)), self.top_k)
 
     def axes(self, operands: Specs) -> list[Axis]:
-        shape, (*factors, of_c) = self.shape(operands), self.labels(operands)
+        shape, (*factors, of_c) = self.shape(operands), self.subscripts(operands)
         masks = [(), (), *(mask.shape for mask in operands[2:])]
         axes = []
-        for label, size, of_mask in zip(of_c, shape, broadcast_axes(shape, masks), strict=True):
-            having = [(n, own.index(label)) for n, own in enumerate(factors) if label in own]
+        for subscript, size, of_mask in zip(of_c, shape, broadcast_axes(shape, masks), strict=True):
+            having = [
+                (n, own.index(subscript)) for n, own in enumerate(factors) if subscript in own
+            ]
             in_full = [(n, axis) for n, axis in having if operands[n].shape[axis] == size]
             axes.append(kept(*in_full, *of_mask.sources))
         return coupled(axes, -1) if self.top_k else axes
 
     def paired_with(self, factors: Specs, others: Specs) -> list[Pairing]:
         """For the two factors, and after them tensors that broadcast against their product."""
-        *of_factors, of_c = self.labels(factors)
+        *of_factors, of_c = self.subscripts(factors)
         padded = [*range(MAX_RANK), *of_c]  # the others may have more axes
         of_others = [padded[len(padded) - x.ndim :] for x in others]
         operands, meeting = [*factors, *others], dict[Hashable, list[Source]]()
         for n, own in enumerate([*of_factors, *of_others]):
-            for axis, label in enumerate(own if operands[n].ndim else ()):
-                is_repeated = operands[n].shape[axis] == 1 and (n > 1 or isinstance(label, int))
+            for axis, subscript in enumerate(own if operands[n].ndim else ()):
+                is_repeated = operands[n].shape[axis] == 1 and (n > 1 or isinstance(subscript, int))
                 if not is_repeated:
-                    meeting.setdefault(label, []).append((n, axis))
+                    meeting.setdefault(subscript, []).append((n, axis))
         return list(map(tuple, meeting.values()))
 
     def paired(self, operands: Specs) -> list[Pairing]:
@@ -136,7 +138,7 @@ class Matmul(MaskedOp):
     def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:
         """dA = G @ B^H and dB = A^H @ G"""
         terms = self.terms(operands)
-        return factor_gradient(Term(g, self.labels(operands)[2]), terms[wrt], terms[1 - wrt])
+        return factor_gradient(Term(g, self.subscripts(operands)[2]), terms[wrt], terms[1 - wrt])
 
     def frozen(self, operands: Specs) -> Op | None:
         return self.replace(top_k=None, mask=True) if self.top_k else None

@@ -26,14 +26,21 @@ class Slice(Op):
 
     INDICES has one item per axis, separated by commas: a range as in Python (0:100, ::2, -3:), an
     integer, which drops the axis, or @FILE: a list of 0-based indices, whose order and repeats are
-    kept, or a bool mask. Axes that are left out stay whole.
+    kept, a list of labels, or a bool mask. Axes that are left out stay whole. With --where,
+    INDICES may be left out.
     """
 
     example = "spcli slice a.mtx 0:100,@columns.txt -o part.mtx"
     moves_entries = True
-    indexers: tuple[Indexer, ...] = option("indexers", "INDICES", "", required=True, place="after")
+    indexers: tuple[Indexer, ...] = option("indexers", "INDICES", "", default=(), place="after")
+    where: str | None = option(
+        "text",
+        "NAME=X,Y",
+        "Keep where an annotation has one of these values, or of @FILE's.",
+    )
+    by_label: bool = option("flag", "", "Take a list of numbers as labels.", default=False)
     by_position: bool = option(
-        "flag", "", "Take a list as indices, even one of only 0 and 1.", default=False
+        "flag", "", "Take a list of numbers as indices, whatever else it could be.", default=False
     )
 
     def listed(self, items: Array, axis: int, size: int) -> Array:

@@ -1,8 +1,8 @@
 """out[shared, left, right] = sum over inner of x[shared, left, inner] * y[shared, inner, right]
 
-As in einsum, axes are matched by label. Transposed operands, vectors, batches, broadcasting and
+As in einsum, axes are matched by subscript. Transposed operands, vectors, batches, broadcasting and
 the gradients of all these are then one matrix product of folded tensors, and nothing is repeated
-in memory to broadcast it. An axis of size 1 has no label.
+in memory to broadcast it. An axis of size 1 has no subscript.
 """
 
 import math
@@ -17,39 +17,39 @@ from spcli.kernels.primitives.rearrange import permute, reshape
 from spcli.kernels.primitives.spgemm import spgemm
 from spcli.kernels.tensor import Axes, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
-Labels = Sequence[Hashable]
+Subscripts = Sequence[Hashable]
 UNFOLDING = 6  # times its size, to give a folded product its own axes again
 
 
-def sized(labels: Labels, shape: Shape) -> dict[Hashable, int]:
-    """The labels that count, in order, with their sizes."""
-    return {label: size for label, size in zip(labels, shape, strict=True) if size != 1}
+def sized(subscripts: Subscripts, shape: Shape) -> dict[Hashable, int]:
+    """The subscripts that count, in order, with their sizes."""
+    return {subscript: size for subscript, size in zip(subscripts, shape, strict=True) if size != 1}
 
 
 class Term(NamedTuple):
     tensor: Tensor
-    labels: Labels
+    subscripts: Subscripts
 
     @property
     def sizes(self) -> dict[Hashable, int]:
-        return sized(self.labels, self.tensor.shape)
+        return sized(self.subscripts, self.tensor.shape)
 
-    def axes(self, labels: Labels) -> Axes:
-        return tuple(map(self.labels.index, labels))
+    def axes(self, subscripts: Subscripts) -> Axes:
+        return tuple(map(self.subscripts.index, subscripts))
 
-    def side(self, labels: Labels) -> tuple[Sparse, Axes]:
+    def side(self, subscripts: Subscripts) -> tuple[Sparse, Axes]:
         assert not isinstance(self.tensor, Dense)
-        return self.tensor, self.axes(labels)
+        return self.tensor, self.axes(subscripts)
 
-    def linear(self, labels: Labels) -> Fold:
-        return fold(self.side(labels), limit=ANY_INDEX)[0]
+    def linear(self, subscripts: Subscripts) -> Fold:
+        return fold(self.side(subscripts), limit=ANY_INDEX)[0]
 
-    def array(self, *groups: Labels) -> Array:
-        """A dense tensor, with one axis for each group of labels."""
+    def array(self, *groups: Subscripts) -> Array:
+        """A dense tensor, with one axis for each group of subscripts."""
         sizes = self.sizes
         squeezed = self.tensor.values.reshape(tuple(sizes.values()))
-        order = [list(sizes).index(label) for group in groups for label in group]
-        shape = tuple(math.prod(sizes[label] for label in group) for group in groups)
+        order = [list(sizes).index(subscript) for group in groups for subscript in group]
+        shape = tuple(math.prod(sizes[subscript] for subscript in group) for group in groups)
         return squeezed.transpose(order).reshape(shape)
 
 
@@ -60,13 +60,13 @@ class Roles(NamedTuple):
     right: list[Hashable]
 
 
-def _roles(x: Term, y: Term, out: Labels) -> Roles:
+def _roles(x: Term, y: Term, out: Subscripts) -> Roles:
     in_x, in_y = x.sizes, y.sizes
     return Roles(
-        shared=[label for label in out if label in in_x and label in in_y],
-        left=[label for label in out if label not in in_y],
-        inner=[label for label in in_x if label not in out],
-        right=[label for label in out if label not in in_x],
+        shared=[subscript for subscript in out if subscript in in_x and subscript in in_y],
+        left=[subscript for subscript in out if subscript not in in_y],
+        inner=[subscript for subscript in in_x if subscript not in out],
+        right=[subscript for subscript in out if subscript not in in_x],
     )
 
 
@@ -109,7 +109,7 @@ def _product(x: Term, y: Term, roles: Roles) -> Tensor:
         return from_matrix(product, rows, columns)
 
     sizes, device = x.sizes | y.sizes, x.tensor.device
-    shape = tuple(sizes[label] for label in shared + left + right)
+    shape = tuple(sizes[subscript] for subscript in shared + left + right)
     if 0 in sizes.values():
         return Dense(device.zeros(shape, x.tensor.dtype))
     device.require(math.prod(shape) * x.tensor.dtype.itemsize)
@@ -136,7 +136,7 @@ def _sampled_product(x: Term, y: Term, roles: Roles, mask: Term) -> Array:
         return device.mixed_dots(as_matrix(rows, x.linear(inner)), mask_rows.numbers(), b, b_rows)
 
     places = device.xp.arange(entries, dtype=index_dtype(entries))
-    mask = Term(mask.tensor.with_values(places), mask.labels)
+    mask = Term(mask.tensor.with_values(places), mask.subscripts)
     x_rows, mask_rows = fold(x.side(shared + left), mask.side(shared + left))
     x_inner, y_inner = fold(x.side(shared + inner), y.side(shared + inner))
     y_right, mask_right = fold(y.side(shared + right), mask.side(shared + right))
@@ -151,22 +151,26 @@ def _sampled_product(x: Term, y: Term, roles: Roles, mask: Term) -> Array:
     return reordered
 
 
-def contract(x: Term, y: Term, labels: Labels, shape: Shape, mask: Sparse | None = None) -> Tensor:
-    """The product with these labels and this shape; with a mask of that shape, on its pattern.
+def contract(
+    x: Term, y: Term, subscripts: Subscripts, shape: Shape, mask: Sparse | None = None
+) -> Tensor:
+    """The product with these subscripts and this shape; with a mask of that shape, on its pattern.
 
-    Each label belongs to at least two of x, y and the result.
+    Each subscript belongs to at least two of x, y and the result.
     """
     if isinstance(x.tensor, Dense) and not isinstance(y.tensor, Dense):
         x, y = y, x
-    out = list(sized(labels, shape))
+    out = list(sized(subscripts, shape))
     roles = _roles(x, y, out)
 
     def compute(a: Tensor, b: Tensor) -> Tensor:
-        terms = Term(a, x.labels), Term(b, y.labels)
+        terms = Term(a, x.subscripts), Term(b, y.subscripts)
         if mask is not None:
-            return mask.with_values(_sampled_product(*terms, roles, Term(mask, labels)))
+            return mask.with_values(_sampled_product(*terms, roles, Term(mask, subscripts)))
         order = roles.shared + roles.left + roles.right
         return reshape(permute(_product(*terms, roles), tuple(map(order.index, out))), shape)
 
-    terms = min(x.tensor.nnz, y.tensor.nnz, math.prod(x.sizes[label] for label in roles.inner))
+    terms = min(
+        x.tensor.nnz, y.tensor.nnz, math.prod(x.sizes[subscript] for subscript in roles.inner)
+    )
     return arithmetic(compute, [x.tensor, y.tensor], lambda a, b: a * b, terms)

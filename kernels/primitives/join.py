@@ -26,6 +26,8 @@ def append_to_rows(
 
 def _side_by_side(blocks: Sequence[Csr], shape: Shape) -> Csr:
     first, entries = blocks[0], sum(block.nnz for block in blocks)
+    if entries == first.nnz:  # the others only widen it
+        return Csr(shape, *first.arrays)
     device, indptr = first.device, first.indptr.copy()
     for block in blocks[1:]:
         indptr += block.indptr

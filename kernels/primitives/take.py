@@ -11,6 +11,7 @@ from spcli.kernels.primitives.coordinates import coordinates, is_ascending, take
 from spcli.kernels.primitives.fold import fold
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import expand_ranges, row_block, row_lengths, running_total
+from spcli.kernels.primitives.sort import sort_rows
 from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
 REPEAT_BYTES = 64  # to list and copy an entry that is taken more than once
@@ -107,9 +108,13 @@ def take(tensor: Tensor, axis: int, wanted: range | Array) -> Tensor:
         (entries, indices), ordered = _match_range(tensor, axis, wanted), wanted.step > 0
     else:
         ordered = is_ascending(wanted) and bool((wanted[1:] != wanted[:-1]).all())
-        if ordered and isinstance(tensor, Csr) and axis == tensor.ndim - 1:
+        if isinstance(tensor, Csr) and axis == tensor.ndim - 1:
             numbers, listed, extent = _numbered(tensor, axis, wanted)
-            return renumbered(tensor, numbers, _places(tensor, listed, extent), shape)
+            places = _places(tensor, listed, extent)
+            if ordered:
+                return renumbered(tensor, numbers, places, shape)
+            if int((places != DROPPED).sum()) == wanted.size:  # no index is repeated
+                return sort_rows(renumbered(tensor, numbers, places, shape))
         entries, indices = _match_list(tensor, axis, wanted)
     result = take_entries(tensor, entries)
     if isinstance(result, Csr) and axis == tensor.ndim - 1:

@@ -10,7 +10,7 @@ from spcli.kernels.dtypes import INT64, astype, magnitude, promote
 from spcli.kernels.layout import every_cell
 from spcli.kernels.limits import limits
 from spcli.kernels.primitives.adjoint import products_along
-from spcli.kernels.primitives.contract import Labels, Term, contract, folded_matrices
+from spcli.kernels.primitives.contract import Subscripts, Term, contract, folded_matrices
 from spcli.kernels.primitives.fold import from_matrix
 from spcli.kernels.primitives.join import join
 from spcli.kernels.primitives.largest import largest
@@ -25,16 +25,16 @@ BLOCK_ENTRY_BYTES = 64
 
 def _in_order(term: Term, last_two: str) -> Term:
     """The factor with its last two axes in this order, so that no block transposes it again."""
-    labels = [*term.labels[:-2], *last_two]
-    return Term(permute(term.tensor, term.axes(labels)), labels)
+    subscripts = [*term.subscripts[:-2], *last_two]
+    return Term(permute(term.tensor, term.axes(subscripts)), subscripts)
 
 
-def _cuts(x: Term, y: Term, label: Hashable, cells: int, budget: int) -> list[int]:
+def _cuts(x: Term, y: Term, subscript: Hashable, cells: int, budget: int) -> list[int]:
     """Indices along an axis of A, between which the product has about `budget` entries."""
-    size = x.sizes.get(label, 1)
+    size = x.sizes.get(subscript, 1)
     if x.tensor.is_dense or y.tensor.is_dense:
         return [*range(0, max(size, 1), max(1, budget * size // cells if cells else size)), size]
-    work = products_along(x, y, label)
+    work = products_along(x, y, subscript)
     cuts = balanced_cuts(running_total(work.values.astype(np.int64)), budget)[1:-1]
     return [0, *(int(work.coords[0][cut]) for cut in cuts), size]
 
@@ -52,27 +52,29 @@ def _fused(x: Term, y: Term, k: int) -> Sparse | None:
     return None if best is None else from_matrix(best, rows, columns)
 
 
-def top_k_of_product(x: Term, y: Term, labels: Labels, shape: Shape, k: int) -> Sparse:
-    """For factors with at least two axes, labelled as matmul labels them."""
+def top_k_of_product(x: Term, y: Term, subscripts: Subscripts, shape: Shape, k: int) -> Sparse:
+    """For factors with at least two axes, with the subscripts that matmul gives them."""
     x, y = _in_order(x, "ik"), _in_order(y, "kj")
     if (best := _fused(x, y, k)) is not None:
         return best
     a, b = x.tensor, y.tensor
     axis = max(range(-2, -a.ndim - 1, -1), key=a.shape.__getitem__)  # i, or a longer batch axis
-    label, place = x.labels[axis], len(shape) + axis
+    subscript, place = x.subscripts[axis], len(shape) + axis
     # A block re-reads the operands, so it must be larger than they are to repay that.
     room = min(a.device.free_memory(), limits().memory) // BLOCK_ENTRY_BYTES + 1
     budget = min(max(LEAST_BLOCK, 2 * (a.nnz + b.nnz)), room)
     if a.shape[axis] != shape[place]:  # A is broadcast along it, so there is nothing to cut
-        return largest(every_cell(contract(x, y, labels, shape)), k)
+        return largest(every_cell(contract(x, y, subscripts, shape)), k)
 
     def best_of(part: range) -> Sparse:
         left, right = (
-            Term(take(t.tensor, t.tensor.ndim + axis, part), t.labels) if label in t.sizes else t
+            Term(take(t.tensor, t.tensor.ndim + axis, part), t.subscripts)
+            if subscript in t.sizes
+            else t
             for t in (x, y)
         )
         own = (*shape[:place], len(part), *shape[place + 1 :])
-        return largest(every_cell(contract(left, right, labels, own)), k)
+        return largest(every_cell(contract(left, right, subscripts, own)), k)
 
-    cuts = _cuts(x, y, label, math.prod(shape), budget)
+    cuts = _cuts(x, y, subscript, math.prod(shape), budget)
     return join([best_of(range(*span)) for span in pairwise(cuts)], place)

@@ -23,10 +23,12 @@ OPTIONS = [
 
 
 def differentiated(built: Built, session: Session, variable: str, cotangent: str | None) -> Built:
-    graph = session.runner.graph
-    g = session.operands[cotangent].leaf() if cotangent else graph.number(1.0)
+    graph, labelling = session.runner.graph, session.labelling
+    g = session.fitted(cotangent, built.result, "the result") if cotangent else graph.number(1.0)
     check_broadcasts(g.spec.shape, built.result.spec.shape, "the cotangent")
-    return built._replace(result=gradient(graph, built.result, built.variable(variable), g))
+    leaf = built.variable(variable)
+    derivative = gradient(graph, built.result, leaf, g)
+    return built._replace(result=labelling.give(derivative, labelling.of(leaf)))
 
 
 def _run(call: Call, options: dict[str, Any]) -> None:

@@ -42,23 +42,26 @@ class Job:
         for one, other in combinations(places, 2):
             is_same_file = one.is_file and one.target == other.target
             is_same_stream = one.descriptor is not None and one.descriptor == other.descriptor
-            are_two_members = one.member and other.member and one.member != other.member
+            shorter, longer = sorted((f"{one.member}/", f"{other.member}/"), key=len)
+            are_two_members = one.member and other.member and not longer.startswith(shorter)
             if is_same_stream or (is_same_file and not are_two_members):
-                raise Refusal(f"{other.name}: two results would go to this place")
+                raise Refusal(
+                    f"{other.name}: two results would go to this place, or one inside the other"
+                )
 
     def run(self, built: Built, like: Sequence[Operand] | None = None) -> None:
         """The result takes the layout of the first sparse operand in `like`, by default of all."""
-        runner, graph = self.session.runner, self.session.runner.graph
+        runner, labelling = self.session.runner, self.session.labelling
         operands = [self.session.operands[word] for word in self.words]
         if self.session.resources.scheduler:
             runner.planner.check_uses_cluster([built.result, *built.named.values()])
         with self.session.watch.phase("compute"):
             targets = {
-                result: result.last_steps(graph, built.named[name], operands, operands)
+                result: result.last_steps(labelling, built.named[name], operands, operands)
                 for name, result in self.saved
             }
             targets[self.result] = self.result.last_steps(
-                graph, built.result, operands, like or operands
+                labelling, built.result, operands, like or operands
             )
             values = dict(zip(targets, runner.evaluate(list(targets.values())), strict=True))
             runner.devices.open()  # a missing GPU is an error, even if no step needed it
@@ -77,6 +80,9 @@ class Job:
                     facts[result] = result.write(stream, drafts)
                 except Refusal as refusal:  # the drafts that are open are not to blame
                     raise Explained(str(refusal)) from refusal
+                except BrokenPipeError:  # a reader that has seen enough is no reason to lose files
+                    drafts.close()
+                    raise
         return facts
 
     def _report(self, operands: Sequence[Operand], result: dict[str, Any]) -> None:

@@ -10,10 +10,12 @@ from spcli.commands.words.operands import Operand, open_operands
 from spcli.engine.budget import Resources
 from spcli.engine.delivery import count_entries
 from spcli.engine.device_choice import DeviceChoice
-from spcli.engine.expression import Input, Origin
+from spcli.engine.expression import Input, Node, Origin
+from spcli.engine.labels import Labelling
 from spcli.engine.run import Runner
 from spcli.engine.scan import side_by_side
 from spcli.engine.values import Value
+from spcli.formats.blame import explained
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.limits import limited, limits
 from spcli.kernels.ops.base import Op
@@ -49,6 +51,7 @@ class Session:
         self.resources = resources()  # again, since a mapped file counts against `ulimit -v`
         context.with_resource(limited(**self.resources.limits()._asdict()))
         self.runner = Runner(self.resources, self.watch, devices)
+        self.labelling = Labelling(self.runner.graph, options.get("join"))
         context.call_on_close(self.runner.close)
         self.runner.measure(x.source for x in self.operands.values() if isinstance(x.source, Input))
 
@@ -56,6 +59,14 @@ class Session:
         """An operand that the command has opened itself."""
         self.operands[word] = operand
         self.runner.measure([operand.source] if isinstance(operand.source, Input) else [])
+
+    def fitted(self, word: str, frame: Node, what: str) -> Node:
+        """An operand, in the order of the labels of `frame`, which messages call `what`."""
+        operand = self.operands[word]
+        if not self.labelling.may_have(leaf := operand.leaf()):
+            return leaf
+        with explained(operand.name):
+            return self.labelling.fitted(Origin(self.command), leaf, self.labelling.of(frame), what)
 
     def values(self, words: Sequence[str], derived: Sequence[Op] = ()) -> list[Value]:
         """The operands, read as far as the budget allows; then these ops' results on the first."""

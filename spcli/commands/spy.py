@@ -14,6 +14,7 @@ from spcli.commands.words.arguments import MAX_MEMORY, PATH, QUIET, THREADS, Com
 from spcli.engine.blocks import placed_entries
 from spcli.engine.values import Value
 from spcli.formats.writing import OutputPath
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_sparse
@@ -24,26 +25,40 @@ BRAILLE = 0x2800
 DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # the bits of a character's 4 x 2 dots
 PICTURE_SIZE = 1024
 WORKSPACE = 3  # times the tensor's size
+COUNT_BYTES, PIXEL_BYTES = 8, 4  # the second for a shade, as it is enlarged and encoded
 MOST_OBLONG = 8  # a narrower picture would show nothing
 SHADES = np.array([(158, 202, 225), (49, 130, 189), (8, 29, 88)])  # from few entries to most
 
 
 def _pixels(session: Session, value: Value, height: int, width: int) -> Array:
+    """0 where there is no entry; otherwise 1 to 255, with the logarithm of their number."""
     counts, shape = np.zeros((height, width), np.int64), value.spec.shape
     for first, (block,) in session.blocks([value], WORKSPACE):
         entries = to_sparse(block)
         if block.shape != shape:
             entries = Coo(shape, *placed_entries(first, entries))
         add_pixel_counts(entries, counts)
-    return counts
+    most = int(counts.max())
+
+    def shades(part: Array) -> Array:
+        drawn, out = part > 0, np.zeros(part.shape, np.uint8)
+        out[drawn] = 1 + np.round(254 * np.log(part[drawn]) / math.log(most)) if most > 1 else 255
+        return out
+
+    return cpu.map_values(shades, counts)
 
 
-def _counts(
+def _picture(
     session: Session, value: Value, most_high: int, most_wide: int, most_zoom: int
 ) -> Array:
-    """Entries per pixel, in the tensor's proportions. A small tensor has whole pixels per cell."""
+    """Shades, in the tensor's proportions. A small tensor has whole pixels per cell."""
     shape = value.spec.shape
     rows, columns = max(1, math.prod(shape[:-1])), max(1, math.prod(shape[-1:]))
+    counted = min(most_high, rows) * min(most_wide, columns)
+    if (
+        need := COUNT_BYTES * counted + PIXEL_BYTES * most_high * most_wide
+    ) > session.resources.utmost:
+        raise session.resources.refusal("a picture of this size", need)
     if zoom := min(most_high // rows, most_wide // columns, most_zoom):
         return _pixels(session, value, rows, columns).repeat(zoom, 0).repeat(zoom, 1)
     scale = min(most_high / rows, most_wide / columns)
@@ -51,12 +66,12 @@ def _counts(
         max(round(size * scale), most // MOST_OBLONG, 1)
         for size, most in ((rows, most_high), (columns, most_wide))
     )
-    counts = _pixels(session, value, min(height, rows), min(width, columns))
-    return counts.repeat(max(1, height // rows), 0).repeat(max(1, width // columns), 1)
+    shades = _pixels(session, value, min(height, rows), min(width, columns))
+    return shades.repeat(max(1, height // rows), 0).repeat(max(1, width // columns), 1)
 
 
-def _drawing(counts: Array) -> str:
-    dots = np.pad(counts > 0, ((0, -counts.shape[0] % 4), (0, -counts.shape[1] % 2)))
+def _drawing(shades: Array) -> str:
+    dots = np.pad(shades > 0, ((0, -shades.shape[0] % 4), (0, -shades.shape[1] % 2)))
     blocks = dots.reshape(len(dots) // 4, 4, -1, 2)
     codes = BRAILLE + (blocks * DOTS[:, None, :]).sum(axis=(1, 3))
     edge = "─" * codes.shape[1]
@@ -65,16 +80,12 @@ def _drawing(counts: Array) -> str:
     )
 
 
-def _png(counts: Array) -> bytes:
-    """White where there is no entry; otherwise darker with the logarithm of their number."""
+def _png(shades: Array) -> bytes:
+    """White where there is no entry, and darker where there are more."""
     from PIL import Image
 
-    most, drawn = int(counts.max()), np.flatnonzero(counts)
-    levels = np.log(counts.ravel()[drawn]) / math.log(most) if most > 1 else 1
-    indices = np.zeros(counts.shape, np.uint8)
-    indices.ravel()[drawn] = 1 + np.round(254 * levels)
     ramp = [np.interp(np.linspace(0, 1, 255), (0, 0.5, 1), channel) for channel in SHADES.T]
-    picture = Image.fromarray(indices)
+    picture = Image.fromarray(shades)
     picture.putpalette(bytes([255] * 3) + np.array(ramp, np.uint8).T.tobytes())
     picture.save(png := io.BytesIO(), "PNG")
     return png.getvalue()
@@ -109,8 +120,8 @@ def command(word: str, output: str | None, size: int | None, quiet: bool, **opti
     (value,), operand = session.values([word]), session.operands[word]
     if out:
         size = size or PICTURE_SIZE
-        return out.write_chunks([_png(_counts(session, value, size, size, size))])
+        return out.write_chunks([_png(_picture(session, value, size, size, size))])
     columns, lines = shutil.get_terminal_size()
     high, wide = (size, size) if size else (4 * max(lines - 4, 4), 2 * max(columns - 2, 8))
     title = printable(f"{operand.name}: {show_tensor(operand.facts())}")
-    answer(f"{title}\n{_drawing(_counts(session, value, high, wide, 4))}")
+    answer(f"{title}\n{_drawing(_picture(session, value, high, wide, 4))}")

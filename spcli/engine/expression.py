@@ -2,13 +2,19 @@
 
 import itertools
 from collections.abc import Container, Hashable, Iterable
-from typing import NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
+from spcli.formats.blame import explained
 from spcli.formats.stored import Stored
+from spcli.kernels.errors import Refusal
 from spcli.kernels.layout import to_dense
 from spcli.kernels.ops.base import Op
 from spcli.kernels.spec import Spec, spec_of
 from spcli.kernels.tensor import Number, PythonNumber, Tensor
+
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
 
 _serials = itertools.count()
 
@@ -20,6 +26,15 @@ class Input:
         self.name, self.path, self.member = name, path, member
         self.stored: Stored | None = stored
         self.spec = None if stored.is_bounded else stored.spec()
+        self.labels = stored.labels and cache(stored.labels)
+
+    def labels_of(self, axis: int) -> "AxisLabels | None":
+        """They are read when they are first asked for."""
+        with explained(self.name):
+            own = self.labels(axis) if self.labels else None
+            if own and self.spec and own.size != (size := self.spec.shape[axis]):
+                raise Refusal(f"axis {axis} has {size:,} indices, but {own.size:,} labels")
+        return own
 
 
 class Origin(NamedTuple):

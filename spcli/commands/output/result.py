@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spcli.commands.output.progress import progress
-from spcli.commands.output.text import answer, show_tensor
+from spcli.commands.output.text import answer, note, show_tensor
 from spcli.commands.words.operands import Operand
 from spcli.engine import delivery
-from spcli.engine.expression import Graph, Node, Origin
+from spcli.engine.expression import Node, Origin
+from spcli.engine.labels import Labelling
 from spcli.engine.storage import Storage
 from spcli.engine.values import Value
-from spcli.formats.registry import FORMATS, NUMBER_FORMAT, PIPE_FORMAT, Format
+from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
 from spcli.formats.writing import Destination, Drafts
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes
@@ -29,8 +30,10 @@ TEXT_SHARE = 4  # text can be this much smaller than the arrays
 WRITING = Origin("the result")
 
 
-def _piped_format(operands: Sequence[Operand], is_dense: bool) -> Format:
+def _piped_format(operands: Sequence[Operand], is_dense: bool, has_labels: bool) -> Format:
     first = next((FORMATS[x.format] for x in operands if not x.is_number), PIPE_FORMAT)
+    if has_labels:
+        return first if first.is_piped_on and first.holds_labels else LABELLED_PIPE_FORMAT
     can_hold = is_dense or first.layouts != ("dense",)
     return first if first.is_piped_on and can_hold else PIPE_FORMAT
 
@@ -58,19 +61,21 @@ class Result:
         return self.out.layout_for(natural, self.layout, spec.ndim)
 
     def last_steps(
-        self, graph: Graph, node: Node, operands: Sequence[Operand], like: Sequence[Operand]
+        self, labelling: Labelling, node: Node, operands: Sequence[Operand], like: Sequence[Operand]
     ) -> Node:
         """The node as it is to be written, in the layout of the first sparse operand in `like`.
 
         It settles the format and the orientation, which `stream` then keeps to.
         """
-        self.spec = spec = node.spec
         if isinstance(node.op, Convert):
             self.layout = self.layout or node.op.layout
+        graph, self.labels = labelling.graph, labelling.of(node)
+        self.spec = spec = node.spec
         first = next((x.layout for x in like if x.layout != "dense"), None)
         self.wants_csr = first != "coo" and (first is not None or spec.ndim == 2)
         is_dense = self.layout == "dense" if self.layout else spec.is_dense
-        self.out.settle(_piped_format(operands, is_dense) if spec.shape else NUMBER_FORMAT)
+        piped = _piped_format(operands, is_dense, bool(self.labels))
+        self.out.settle(piped if spec.shape else NUMBER_FORMAT)
         layout = self._layout_for(spec, 0)
         convert = Convert(dtype=self.dtype, layout=self.layout or layout)
         if convert.infer([spec]) != spec._replace(number=None):
@@ -122,7 +127,7 @@ class Result:
             blocks = delivery.blocks_in(storage, value, "csr" if layout == "csc" else layout)
         if self.is_turned and layout == "dense":
             blocks = (permute(block, tuple(range(len(shape)))[::-1]) for block in blocks)
-        return stream._replace(blocks=blocks)
+        return stream._replace(blocks=blocks, labels=self.labels)
 
     def write(self, stream: Stream, drafts: Drafts) -> dict[str, Any]:
         """Gives the facts for a report."""
@@ -136,4 +141,6 @@ class Result:
             answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts)))
         else:
             self.out.write(stream, drafts)
+            if stream.labels and not self.out.settled_format.holds_labels:
+                note(f"{self.out.name}: {self.out.settled_format.title} cannot hold the labels")
         return facts

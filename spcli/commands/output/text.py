@@ -1,5 +1,6 @@
 """Words and figures for people, and JSON for programs."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -49,6 +50,13 @@ def as_json(value: Any) -> str:
     import json
 
     return json.dumps(_plain(value), indent=2) + "\n"
+
+
+def note(text: str) -> None:
+    """Tell of something that the user would not expect. It does not change the status."""
+    progress.finish()
+    with contextlib.suppress(OSError):
+        click.echo(f"spcli: {printable(text)}", err=True)
 
 
 def answer(text: str) -> None:

@@ -103,9 +103,9 @@ class ProgramCall(Call):
                 (tensor,) = runner.tensors([node], live)
             return tensor.moved(tensor.device.download)
 
-        translation = Translation(self.checked, runner.graph, leaves, None)
+        translation = Translation(self.checked, session.labelling, leaves, None)
         if translation.needs_data:
-            translation = Translation(self.checked, runner.graph, leaves, compute)
+            translation = Translation(self.checked, session.labelling, leaves, compute)
         named = {name: translation.wrapped(translation.names.get(name)) for name in self.saved}
         for name in (name for name, node in named.items() if not isinstance(node, Node)):
             cause = "it is not a tensor" if name in translation.names else "its loop never ran"

@@ -19,6 +19,11 @@ EXPECTED = {
     "real": "a real number",
     "number": "a number",
     "tensor": "a tensor",
+    "text": "text",
+    "labels": "a file's path, as text",
+    "groups": "an annotation's name or '@FILE', as text",
+    "keys": "a tuple of texts",
+    "indexers": "given after the tensor",
 }
 
 
@@ -31,7 +36,9 @@ def in_keywords(message: object) -> str:
         value = f"={found[2]}" if found[2] else f'="{found[3]}"' if found[3] else ""
         return found[1].replace("-", "_") + value
 
-    return re.sub(r"`[^`]*`|--([a-z][a-z-]*)(?: (-?[0-9]+)| (float64))?", keyword, str(message))
+    return re.sub(
+        r"`[^`]*`|--([a-z][a-z-]*)(?: (-?[0-9]+)| (float64|inner|position))?", keyword, str(message)
+    )
 
 
 def plain(value: Any) -> Any:
@@ -58,6 +65,8 @@ def setting(name: str, kind: str | tuple[str, ...], given: Any) -> Any:
         "ints": type(value) is tuple and all(type(x) is int for x in value),
         "real": type(value) in (int, float) and value == value,
         "number": type(value) in (int, float, complex),
+        **dict.fromkeys(("text", "labels", "groups"), type(value) is str),
+        "keys": type(value) is tuple and all(type(x) is str for x in value),
     }
     if not is_right.get(kind, False):
         typed = ", typed or computed from shapes" if isinstance(value, Node) else ""

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from spcli.commands.program.functions import plain
-from spcli.engine.expression import Node
+from spcli.engine.expression import Leaf, Node
+from spcli.engine.labels import Labelling
+from spcli.kernels.dtypes import INT64, checked_cast
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
+from spcli.kernels.layout import to_dense
 from spcli.kernels.ops.base import Op
-from spcli.kernels.ops.index import Computed, Index, from_the_start
+from spcli.kernels.ops.index import Computed, Index, from_the_start, settled_indexer
 from spcli.kernels.ops.slice import Indexer, Slice
-from spcli.kernels.tensor import INDEX_LIMIT
+from spcli.kernels.tensor import INDEX_LIMIT, Dense, Tensor
 
 
 def _with_whole_axes(items: Sequence[Any], ndim: int) -> list[Any]:
@@ -67,3 +70,42 @@ def indexing(a: Node, items: Sequence[Any], count: Callable[[Node], int]) -> tup
     if computed := [x for x, own in zip(items, indexers, strict=True) if isinstance(own, Computed)]:
         return Index(indexers=indexers), [a, *computed]
     return Slice(indexers=indexers, by_position=True), [a]
+
+
+def has_text(items: Sequence[Any]) -> bool:
+    """Whether any is a label, or a list with one."""
+    return any(has_text(x) if isinstance(x, list | tuple) else isinstance(x, str) for x in items)
+
+
+def labelled_indexing(
+    op: Op,
+    a: Node,
+    items: Sequence[Any],
+    labelling: Labelling,
+    values: Callable[[Node, int], Tensor],
+) -> Op:
+    """`op` has the keywords. `values` computes an index for an axis."""
+    from spcli.commands.words.label_indexers import label_column, listed_indices, narrowed
+
+    def positions(item: Any, axis: int) -> Any:
+        size, labels = a.spec.shape[axis], labelling.of_axis(a, axis)
+        if isinstance(item, str):
+            return int(listed_indices(label_column([item]), axis, labels, op)[0])
+        if isinstance(item, tuple) and (op.settings["by_label"] or has_text(item)):
+            return listed_indices(label_column(item), axis, labels, op)
+        if not isinstance(item, Node):
+            indexer = indexer_of(item, size, lambda _: 0)
+            is_list = isinstance(indexer, np.ndarray)
+            return listed_indices(indexer, axis, labels, op) if is_list else indexer
+        tensor = values(item, axis)
+        if isinstance(item, Leaf) and item.spec.ndim and tensor.dtype != np.bool_:
+            listed = checked_cast(to_dense(tensor).values.ravel(), INT64)
+            tensor = Dense(listed_indices(listed, axis, labels, op))  # a file may hold labels
+        computed = indexer_of(Leaf(tensor), size, lambda _: 1)
+        assert isinstance(computed, Computed)
+        return settled_indexer(computed, tensor)
+
+    items = _with_whole_axes(items, a.spec.ndim)
+    indexers = tuple(positions(plain(item), axis) for axis, item in enumerate(items))
+    sliced = Slice(indexers=indexers, by_position=True)
+    return narrowed(sliced, op.settings["where"], a, labelling) if op.settings["where"] else sliced

@@ -11,8 +11,11 @@ import numpy as np
 
 from spcli.commands.program.functions import MAP_FUNCTIONS, bound, in_keywords, plain, setting
 from spcli.commands.program.syntax import CONSTANTS, MOST_STEPS, OPERATORS, TESTS, Checker
-from spcli.engine.expression import Graph, Leaf, Node, Origin
-from spcli.kernels.errors import Explained, Refusal
+from spcli.commands.words.settings import resolved
+from spcli.engine.expression import Leaf, Node, Origin
+from spcli.engine.labels import Labelling
+from spcli.kernels.errors import Explained, OperandRefusal, Refusal
+from spcli.kernels.labels import JOINS
 from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Dense, Tensor, check_shape
 
@@ -28,11 +31,15 @@ class _NotKnownYet(Exception):
 
 class Translation:
     def __init__(
-        self, checked: Checker, graph: Graph, leaves: Mapping[str, Leaf], compute: Compute | None
+        self,
+        checked: Checker,
+        labelling: Labelling,
+        leaves: Mapping[str, Leaf],
+        compute: Compute | None,
     ):
         """Without `compute`, it checks what the headers allow, and `result` may be None."""
         self.program, self.loop_steps = checked.program, checked.loop_steps
-        self.graph, self.compute = graph, compute
+        self.labelling, self.graph, self.compute = labelling, labelling.graph, compute
         self.names: dict[str, Any] = {**CONSTANTS, **leaves}
         self.origins: dict[ast.expr, Origin] = {}
         self.settings = set[Node]()  # the numbers that went into options
@@ -63,7 +70,7 @@ class Translation:
 
     def loop(self, loop: ast.For, passes: int) -> None:
         assert isinstance(loop.iter, ast.Call) and isinstance(loop.target, ast.Name)
-        if (count := plain(self.attempt(self.value, loop.iter.args[0]))) is _NotKnownYet:
+        if (count := self.attempt(self.plain_setting, loop.iter.args[0])) is _NotKnownYet:
             assigned = (x for x in ast.walk(loop) if isinstance(getattr(x, "ctx", None), ast.Store))
             self.names |= {x.id: _NotKnownYet for x in assigned if isinstance(x, ast.Name)}
             return
@@ -108,7 +115,7 @@ class Translation:
                 values = [self.value(item) for item in items]
                 return values if isinstance(node, ast.List) else tuple(values)
             case ast.Slice(lower, upper, step):
-                return slice(*(x and plain(self.value(x)) for x in (lower, upper, step)))
+                return slice(*(x and self.plain_setting(x) for x in (lower, upper, step)))
             case ast.Attribute(operand, "shape"):
                 return self.tensor(operand).spec.shape
             case ast.Attribute(operand):
@@ -120,7 +127,9 @@ class Translation:
             case ast.BinOp(left, ast.Pow(), right):
                 return self.call(node, "pow", [self.tensor(left), self.value(right)])
             case ast.BinOp(left, ast.FloorDiv(), right):
-                top, bottom = (setting("a side of //", "int", self.value(x)) for x in (left, right))
+                top, bottom = (
+                    setting("a side of //", "int", self.plain_setting(x)) for x in (left, right)
+                )
                 if not bottom:
                     raise Refusal("it divides by zero")
                 return self.wrapped(top // bottom)
@@ -136,15 +145,33 @@ class Translation:
                 )
         raise AssertionError("the checker lets nothing else pass")
 
+    def note_settings(self, value: Any) -> Any:
+        """Remember that the numbers in it go into an option, an index or a count."""
+        if isinstance(value, tuple | list):
+            for item in value:
+                self.note_settings(item)
+        elif isinstance(value, Node) and value.spec.number is not None:
+            self.settings.add(value)
+        return value
+
+    def plain_setting(self, node: ast.expr) -> Any:
+        return plain(self.note_settings(self.value(node)))
+
     def wrapped(self, value: Any) -> Any:
         return self.graph.number(value) if type(value) in (int, float, complex) else value
 
-    def apply(self, node: ast.expr, op: Op, *inputs: Node) -> Node:
+    def origin(self, node: ast.expr) -> Origin:
         if node not in self.origins:
             text = self.program.text(node)
             short = text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
             self.origins[node] = Origin(short, self.program.place(node))
-        return self.graph.apply(self.origins[node], op, *inputs)
+        return self.origins[node]
+
+    def apply(self, node: ast.expr, op: Op, *inputs: Node, join: str | None = None) -> Node:
+        try:
+            return self.labelling.apply(self.origin(node), op, *inputs, join=join)
+        except OperandRefusal as refusal:
+            raise Refusal(f"operand {refusal.operand}: {refusal}") from None
 
     def data_of(self, node: Node, *needed_later: Node) -> Tensor:
         if self.compute is None:
@@ -170,7 +197,7 @@ class Translation:
         from spcli.kernels.ops.comparison import TESTS, Comparison
 
         dense = Comparison(test=test, zero_passes=True)
-        if not dense.infer([a.spec, b.spec]).shape:
+        if not (a.spec.shape or b.spec.shape):
             return self.apply(node, dense, a, b)
         stand_ins: list[Any] = []
         for x in (a, b):
@@ -205,22 +232,37 @@ class Translation:
             name, keywords["function"] = "map", name
         elif name == "slice":
             return self.sliced(node, arguments, keywords)
-        self.settings.update(
-            x for x in keywords.values() if isinstance(x, Node) and x is not plain(x)
-        )
+        self.note_settings(list(keywords.values()))
+        join = keywords.pop("join", None)
         op, operands = bound(name, arguments, keywords)
-        return self.apply(node, op, *operands)
+        op = resolved(op, operands[0], self.labelling)
+        return self.apply(node, op, *operands, join=join and setting("join", JOINS, join))
 
     def sliced(self, node: ast.expr, arguments: list[Any], keywords: Mapping[str, Any]) -> Node:
-        from spcli.commands.program.indexing import indexing
+        from spcli.commands.program.indexing import has_text, indexing, labelled_indexing
 
         def count(mask: Node) -> int:
             return int(self.data_of(self.call(node, "sum", [mask]), mask).values)
 
-        if keywords.keys() - {"by_position"} or not (arguments and isinstance(arguments[0], Node)):
+        self.note_settings(arguments[1:])
+        if not (arguments and isinstance(a := arguments[0], Node)):
             raise Refusal("only a tensor can be indexed: write A[INDEX, ...]")
-        op, operands = indexing(arguments[0], arguments[1:], count)
-        return self.apply(node, op, *operands)
+        if not (
+            self.labelling.may_have(a) or keywords.keys() - {"by_position"} or has_text(arguments)
+        ):
+            op, operands = indexing(a, arguments[1:], count)
+            return self.apply(node, op, *operands)
+
+        def values(index: Node, axis: int) -> Tensor:
+            """Labels follow from them, so they cannot wait until the step runs."""
+            if index.spec.dtype == np.bool_:
+                frame = [self.labelling.of_axis(a, axis)] * index.spec.ndim
+                index = self.labelling.fitted(self.origin(node), index, tuple(frame), "the tensor")
+            return self.data_of(index, a)
+
+        op, _ = bound("slice", [a], keywords)
+        op = labelled_indexing(op, a, arguments[1:], self.labelling, values)
+        return self.apply(node, op, a)
 
     def made(
         self, node: ast.expr, name: str, arguments: list[Any], keywords: Mapping[str, Any]
@@ -229,6 +271,7 @@ class Translation:
 
         if keywords or len(arguments) != (1 if name == "eye" else 2):
             raise Refusal("write eye(N), or full(SHAPE, NUMBER)")
+        self.note_settings(arguments[0])
         if name == "eye":
             (size,) = check_shape((setting("N", "int", arguments[0]),))
             return self.apply(node, Eye(size=size, rows=range(size)))

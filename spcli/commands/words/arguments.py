@@ -12,6 +12,7 @@ from spcli.formats.text.numbers import quoted, typed_number, whole_field
 from spcli.kernels.cpu.launch import MAX_THREADS
 from spcli.kernels.dtypes import DTYPE_NAMES
 from spcli.kernels.errors import Refusal
+from spcli.kernels.labels import JOINS
 from spcli.kernels.limits import limited
 
 
@@ -126,8 +127,11 @@ TYPES = {
     ),
     "real": Parsed("number", _real),
     "number": Parsed("number", _number),
+    "text": Parsed("text", str),
     "tensor": PATH,
-    "indexers": Parsed("indices", str),
+    "labels": PATH,
+    "groups": Parsed("text", _path),
+    "keys": Parsed("keys", lambda word: tuple(key.strip() for key in word.split(","))),
 }
 
 
@@ -159,6 +163,10 @@ MAX_MEMORY = option(
     "--max-memory", type=Parsed("size", _size), metavar="SIZE",
     help="Such as 400M. Larger work goes in blocks if it can.  [default: most of what is free]",
 )  # fmt: skip
+JOIN = option(
+    "--join", type=click.Choice(JOINS),
+    help="Where labels differ: keep those common to all, all, those of the first, or ignore them.",
+)  # fmt: skip
 JSON = flag("--json", "json", help="Answer in JSON.")
 QUIET = flag("-q", "--quiet", help="Show no timing table or progress.")
 RESULT_OPTIONS = [
@@ -174,6 +182,7 @@ RESULT_OPTIONS = [
     ),
     flag("--compress", help="Deflate inside .npz and HDF5."),
     flag("--force", help="Replace a file that holds more than one tensor."),
+    JOIN,
     DEVICE,
     THREADS,
     MAX_MEMORY,

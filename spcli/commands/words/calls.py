@@ -1,6 +1,7 @@
 """An op as it is typed: its parameters from the op table, and its words as an expression."""
 
 import inspect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +10,10 @@ import click
 
 from spcli.commands.session import Session
 from spcli.commands.words.arguments import PATH, TYPES, Command, integer, option, split_words
+from spcli.commands.words.settings import resolved
 from spcli.engine.expression import Leaf, Node, Origin
 from spcli.formats.text.numbers import typed_number
-from spcli.kernels.errors import OperandRefusal, Refusal
+from spcli.kernels.errors import Explained, OperandRefusal, Refusal
 from spcli.kernels.ops import OPS, op_class
 from spcli.kernels.ops.base import Op, Option
 
@@ -59,14 +61,26 @@ class OpCall(Call):
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self.name, self.op_class = name, op_class(name)
         specs = _typed_options(self.op_class)
-        self.settings = {key: options.pop(key) for key in specs}
-        self.words = self._operand_words(list(options.pop("operands")))
+        self.settings = {key: options.pop(key, None) for key in specs}
+        words = list(options.pop("operands"))
+        if "indexers" in specs:
+            self.settings["indexers"] = self._take_indices(words)
+        self.words = self._operand_words(words)
         self.variables = {str(number): word for number, word in enumerate(self.words)}
         for key in (key for key in specs if specs[key].kind == "tensor" and self.settings[key]):
             self.words.append(self.settings[key])
             self.settings[key] = True
         if "-" in self.words and "@-" in str(self.settings.get("indexers", "")).split(","):
             raise Refusal("standard input cannot be both the tensor and a list of indices")
+
+    def _take_indices(self, words: list[str]) -> str | tuple[()]:
+        """They are the last word. After --where, a lone word may as well be the operand."""
+        is_operand = len(words) == 1 and not re.match(r"[-0-9:,\s]+(@|$)|@", words[0])
+        if self.settings["where"] and (not words or is_operand or words == ["-"]):
+            return ()
+        if not words:
+            raise click.UsageError("Missing argument 'INDICES'.", click.get_current_context())
+        return words.pop()
 
     def _operand_words(self, words: list[str]) -> list[str]:
         """Where the only tensor is left out, it is standard input."""
@@ -87,17 +101,13 @@ class OpCall(Call):
         return number
 
     def build(self, session: Session) -> Built:
-        settings = dict(self.settings)
-        if "indexers" in settings:
-            from spcli.commands.words.indexers import read_indexers
-
-            settings["indexers"] = read_indexers(settings["indexers"])
         operands = [session.operands[word] for word in self.words]
         leaves = [operand.leaf() for operand in operands]
         try:
-            result = session.runner.graph.apply(
-                Origin(self.name), self.op_class(**settings), *leaves
-            )
+            op = resolved(self.op_class(**self.settings), leaves[0], session.labelling)
+            result = session.labelling.apply(Origin(self.name), op, *leaves)
+        except Explained:
+            raise
         except OperandRefusal as refusal:
             raise Refusal(f"{operands[refusal.operand].name}: {refusal}") from None
         except Refusal as refusal:
@@ -134,10 +144,11 @@ def call_command(
         return eval_command(handler, more, prefix)
     cls = op_class(name)
     usage = "[A]" if cls.operand_names == ("A",) else " ".join(cls.operand_names)
+    usage += "".join(f" {x.metavar}" for x in cls.options().values() if x.place == "after")
     operands = click.Argument(["operands"], nargs=-1, type=PATH, metavar=usage)
-    before, after, named = (
+    before, named = (
         [_parameter(key, spec) for key, spec in cls.options().items() if spec.place == place]
-        for place in ("before", "after", "")
+        for place in ("before", "")
     )
     choices = "".join(
         f"\n\n{spec.metavar} is one of {', '.join(spec.kind)}."
@@ -146,7 +157,7 @@ def call_command(
     )
     return Command(
         name,
-        params=[*before, operands, *after, *named, *more],
+        params=[*before, operands, *named, *more],
         callback=lambda **options: handler(OpCall(name, options), options),
         help=f"{inspect.getdoc(cls)}{choices}",
         example=example_after(prefix, cls.example),

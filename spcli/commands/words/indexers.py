@@ -1,15 +1,19 @@
 """The indices of `spcli slice`, such as `0:100,::2,5,@rows.txt`."""
 
+import contextlib
+import io
 import re
-import sys
 from collections.abc import Iterable
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from spcli.commands.words.arguments import integer
-from spcli.formats.blame import blamed
-from spcli.formats.reading import open_source
+from spcli.engine.expression import Node
+from spcli.engine.labels import Labelling
+from spcli.formats.blame import explained
+from spcli.formats.reading import open_source, opened_list
 from spcli.formats.recognition import binary_format
 from spcli.formats.source import Source
 from spcli.formats.text.entries import Fields, read_batches
@@ -18,8 +22,10 @@ from spcli.formats.text.numbers import quoted, whole_field
 from spcli.kernels.dtypes import INT64, checked_cast
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.layout import to_dense
-from spcli.kernels.tensor import Dense
+from spcli.kernels.ops.base import Op
+from spcli.kernels.ops.index import true_indices
+from spcli.kernels.ops.slice import Indexer, Slice
+from spcli.kernels.tensor import Dense, Tensor
 
 NEGATIVE = "indices in a list count from 0, and cannot be negative"
 TRUTHS = {"true": True, "false": False}
@@ -36,13 +42,13 @@ def _read_mask(texts: Iterable[str], lines: Lines) -> Array:
     return np.array(truths)
 
 
-def _read_list(source: Source) -> Array:
+def _read_list(source: Source) -> Array | Tensor:
     """Indices, or a mask: one item a line; or all on one line; or a vector's file."""
     if binary_format(source.head) or source.head.startswith(b"%%"):
         listed = open_source(source).stored("").load()
         is_vector = listed.cells in listed.shape
         if is_vector and listed.dtype.kind == "b":
-            return to_dense(listed).values.ravel()
+            return listed
         if not (is_vector and isinstance(listed, Dense)):
             raise Refusal("it is neither a dense vector of indices nor a bool vector")
         return checked_cast(listed.values.ravel(), INT64)
@@ -61,18 +67,58 @@ def _read_list(source: Source) -> Array:
     return indices
 
 
-def _indexer(item: str) -> int | slice | Array:
-    if item.startswith("@"):
-        with blamed(item[1:]), sys.stdin.buffer if item == "@-" else open(item[1:], "rb") as file:
-            return _read_list(Source.of_file(file, item[1:]))
-    with blamed(f"the index '{item}'"):
-        if ":" not in item:
-            return integer(item)
-        bounds = [integer(bound) if bound.strip() else None for bound in item.split(":")]
-        if len(bounds) > 3 or bounds[2:] == [0]:
-            raise Refusal("a range is START:STOP:STEP, and its step is not 0")
-        return slice(*bounds)
+def _range(item: str) -> slice:
+    bounds = [integer(bound) if bound.strip() else None for bound in item.split(":")]
+    if len(bounds) > 3 or bounds[2:] == [0]:
+        raise Refusal("a range is START:STOP:STEP, and its step is not 0")
+    return slice(*bounds)
 
 
-def read_indexers(word: str) -> tuple[int | slice | Array, ...]:
-    return tuple(_indexer(item.strip()) for item in word.removesuffix(",").split(","))
+def _read_file(path: str, has_names: bool, by_label: bool) -> Any:
+    """As `_read_list`. For an axis that has names, it may also give a column of labels."""
+    with opened_list(path) as source:
+        if not has_names or binary_format(source.head) or source.head.startswith(b"%%"):
+            return _read_list(source)
+        from spcli.formats.labels.lists import items_of
+
+        text = source.stream().read()
+        if not by_label:
+            with contextlib.suppress(Refusal):
+                return _read_list(Source(io.BytesIO(text), source.name, len(text)))
+        return items_of(text)
+
+
+def by_position(op: Op, a: Node, labelling: Labelling) -> Op:
+    """A slice as it is typed -> one that has only indices."""
+    assert isinstance(op, Slice)
+    if op.by_label and op.by_position:
+        raise Refusal("--by-label and --by-position exclude each other")
+    words = str(op.indexers).removesuffix(",").split(",") if op.indexers else []
+    if len(words) > a.spec.ndim:
+        raise Refusal(f"{len(words)} axes are indexed, but the tensor has {a.spec.ndim}")
+
+    def indexer(word: str, axis: int) -> Indexer:
+        if not word.startswith("@"):
+            with explained(f"the index '{word}'"):
+                return _range(word) if ":" in word else integer(word)
+        labels, size = labelling.of_axis(a, axis), a.spec.shape[axis]
+        has_names = labels is not None and labels.names is not None
+        listed = _read_file(word[1:], has_names, op.by_label)
+        if isinstance(listed, Tensor):
+            if listed.cells != size:
+                raise Refusal(f"the mask for axis {axis} has {listed.cells} items, not {size}")
+            return true_indices(listed)
+        if has_names or op.by_label:
+            from spcli.commands.words.label_indexers import listed_indices
+
+            if (indices := listed_indices(listed, axis, labels, op)) is not listed:
+                return indices
+        return op.listed(listed, axis, size)
+
+    indexers = tuple(indexer(word.strip(), axis) for axis, word in enumerate(words))
+    sliced = Slice(indexers=indexers, by_position=True)
+    if op.where:
+        from spcli.commands.words.label_indexers import narrowed
+
+        return narrowed(sliced, op.where, a, labelling)
+    return sliced

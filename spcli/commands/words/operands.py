@@ -11,6 +11,7 @@ from spcli.formats.reading import open_path, split_member
 from spcli.formats.stored import Stored, Whole
 from spcli.formats.text.numbers import typed_number
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.cpu.threads import map_on_threads
 from spcli.kernels.limits import limits
 from spcli.kernels.spec import Spec, spec_of
 from spcli.kernels.tensor import Number
@@ -54,7 +55,9 @@ def _loaded_early(name: str, stored: Stored, most: int) -> Stored:
         return stored
     with blamed(name):
         tensor = stored.load()
-    return Whole(stored.layout, lambda: tensor, spec_of(tensor), tensor.nbytes)
+    loaded = Whole(stored.layout, lambda: tensor, spec_of(tensor), tensor.nbytes)
+    loaded.labels = stored.labels
+    return loaded
 
 
 def _open_file(path: str, members: dict[str, str], early_bytes: int) -> dict[str, Operand]:
@@ -85,7 +88,8 @@ def open_operands(words: Iterable[str]) -> dict[str, Operand]:
     has_pipe = not all(map(os.path.isfile, files))
     early_bytes = limits().memory // (EARLY_SHARE * len(files)) if has_pipe else 0
     is_small = not has_pipe and sum(map(os.path.getsize, files)) < SMALL_FILES
-    each = map if is_small else cpu.map
-    for opened in each(lambda path: _open_file(path, files[path], early_bytes), files):
+    paths = sorted(files, key=lambda x: os.path.isfile(x) or not os.path.exists(x))  # pipes first
+    threads = 1 if is_small else cpu.threads + sum(not os.path.isfile(x) for x in paths)
+    for opened in map_on_threads(lambda x: _open_file(x, files[x], early_bytes), paths, threads):
         operands |= opened
     return operands

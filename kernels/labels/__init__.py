@@ -1,0 +1,15 @@
+"""Names and annotations along axes. They stay on the host, and no kernel sees them.
+
+The modules here import pyarrow, so they are imported only where there are labels.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
+
+Labels: TypeAlias = "tuple[AxisLabels | None, ...]"  # for each axis; empty if none has any
+LabelReader: TypeAlias = Callable[[int], "AxisLabels | None"]  # of one axis of a file's tensor
+
+JOINS = ("inner", "outer", "left", "position")
