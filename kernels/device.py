@@ -17,6 +17,7 @@ from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
+    from spcli.kernels.primitives.terms import Terms
     from spcli.kernels.tensor import Csr, Shape
 
 ALWAYS_FREE = 1 << 26  # bytes; smaller allocations skip the question to the operating system
@@ -72,14 +73,17 @@ class Device(ABC):
         """Each entry's rank among the distinct positions, and the coordinates of each rank."""
 
     @abstractmethod
-    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
-        """For each segment, its values combined in 64 bits. Integers come as int64."""
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
+        """For each segment, its terms combined in 64 bits. Integers come as int64."""
 
     @abstractmethod
     def reduce_scattered(
-        self, combine: Kernel, slots: Array, count: int, values: Array
+        self, combine: Kernel, slots: Array, count: int, values: Array, terms: Terms
     ) -> tuple[Array, Array]:
-        """For each of `count` slots, its values combined in 64 bits, and how many it has."""
+        """For each of `count` slots, its terms combined in 64 bits, and how many it has.
+
+        Those counts come in any integer type that holds them.
+        """
 
     @abstractmethod
     def add_rows(self, matrix: Array) -> Array:
@@ -117,8 +121,11 @@ class Device(ABC):
     def dense_product(self, a: Array, b: Array) -> Array:
         """A @ B for two stacks of floating-point matrices."""
 
-    def top_k_product(self, a: Csr, b: Csr, k: int) -> Csr | None:
-        """The k largest entries of each row of A @ B; None if they must be picked from A @ B."""
+    def top_k_product(self, a: Csr, b: Csr, k: int, excluded: Csr | None) -> Csr | None:
+        """The k largest entries of each row of A @ B, but for those that `excluded` stores.
+
+        None if they must be picked from A @ B.
+        """
         return None
 
     def holder(self, size: int) -> Device:

@@ -10,7 +10,17 @@ from spcli.kernels.primitives.coordinates import coordinates, keep_entries, unra
 from spcli.kernels.primitives.fold import ANY_INDEX, as_matrix, fold
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.sample import scatter
-from spcli.kernels.tensor import Coo, Csr, Dense, DType, Shape, Sparse, Tensor, pointer_limit
+from spcli.kernels.tensor import (
+    Coo,
+    Csr,
+    Dense,
+    DType,
+    Shape,
+    Sparse,
+    Tensor,
+    index_dtype,
+    pointer_limit,
+)
 
 
 def cells_where(tensor: Dense, keep: Array) -> Coo:
@@ -36,7 +46,7 @@ def every_cell(tensor: Tensor) -> Sparse:
     if not cells or tensor.ndim < 2:
         return cells_where(tensor, xp.ones(tensor.shape, bool))
     width = tensor.shape[-1]
-    columns = xp.tile(xp.arange(width), cells // width)
+    columns = xp.tile(xp.arange(width, dtype=index_dtype(width)), cells // width)
     return Csr(tensor.shape, xp.arange(0, cells + 1, width), columns, tensor.values.ravel())
 
 

@@ -25,9 +25,10 @@ class Bound:
 
     def _built(self):
         runner = Runner(Resources(self.memory, device=self.device))
-        masks = [x for x in [self.settings.get("mask")] if x is not None]
-        op = op_class(self.name)(**self.settings | ({"mask": True} if masks else {}))
-        leaves = [Leaf(x.moved(self.device.upload)) for x in (*self.operands, *masks)]
+        given = {x: self.settings.get(x) for x in ("mask", "exclude")}
+        masks = {name: x for name, x in given.items() if x is not None}
+        op = op_class(self.name)(**self.settings | dict.fromkeys(masks, True))
+        leaves = [Leaf(x.moved(self.device.upload)) for x in (*self.operands, *masks.values())]
         return runner, leaves, runner.graph.apply(Origin(self.name), op, *leaves)
 
     def spec(self):

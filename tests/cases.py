@@ -4,12 +4,15 @@ A case's `formula` maps Masked operands to a Masked result.
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from bound import Bound
 from oracle import DTYPES, Masked, dense, number, pick, random_masked, random_shape, sparse
+
+from spcli.kernels.ops.axes import Groups
 
 SMOOTH_DTYPES = ("float64", "complex128")
 
@@ -62,6 +65,10 @@ def maybe_mask(rng, shape):
 
 def under(mask, result):
     return result if mask is None else sparse(result.cells, mask.nonzeros)
+
+
+def without(excluded, result):
+    return result if excluded is None else sparse(result.cells, result.stored & ~excluded.nonzeros)
 
 
 def combine(name, a, b):
@@ -149,13 +156,15 @@ def matmul(rng, dtypes):
     swaps, (a, b) = rng.random(2) < 0.3, factors(rng, dtypes)
     shape = product(a, b).shape
     mask, top_k = maybe_mask(rng, shape), top_k if shape else None
-    chosen = top_k and largest(under(mask, product(a, b)), top_k).stored
+    exclude = maybe_mask(rng, shape)
+    chosen = top_k and largest(without(exclude, under(mask, product(a, b))), top_k).stored
 
     def formula(a, b):
         result = under(mask, product(swapped(a, swaps[0]), swapped(b, swaps[1])))
-        return sparse(result.cells, chosen) if top_k else result
+        return sparse(result.cells, chosen) if top_k else without(exclude, result)
 
     settings = {"transpose_a": swaps[0], "transpose_b": swaps[1], "mask": mask, "top_k": top_k}
+    settings["exclude"] = exclude
     return Case([swapped(a, swaps[0]), swapped(b, swaps[1])], settings, formula)
 
 
@@ -249,16 +258,90 @@ def concat(rng, dtypes):
     return Case(operands, {"axis": axis - pick(rng, (0, len(shape)))}, formula)
 
 
-def sum_(rng, dtypes):
-    a, keepdims = one_operand(rng, dtypes), rng.random() < 0.5
+def reduced_axes(rng, a):
+    """The settings that sum and reduce share."""
     axis = tuple(rng.permutation(len(a.shape))[: rng.integers(1, 4)].tolist())
-    axis = None if rng.random() < 0.2 else axis
+    settings = {"axis": None if rng.random() < 0.2 else axis, "keepdims": rng.random() < 0.5}
+    if rng.random() < 0.3:
+        codes = rng.integers(pick(rng, (-1, 0)), 3, a.shape[axis[0]])
+        used, codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)
+        settings |= {"axis": axis[:1], "by": Groups(codes, used.size)}
+    return settings
+
+
+def by_slices(a, function, dtype, axis=None, keepdims=False, by=None):
+    """function(cells, stored, positions) for each slice, and whether that has stored entries."""
+    axes = sorted(range(len(a.shape)) if axis is None else axis)
+    kept = [n for n in range(len(a.shape)) if n not in axes]
+    sizes, length = [a.shape[n] for n in kept], math.prod(a.shape[n] for n in axes)
+    cells, stored = (x.transpose(kept + axes).reshape(*sizes, length) for x in a[:2])
+    groups = [np.flatnonzero(by.codes == n) for n in range(by.size)] if by else [np.arange(length)]
+    out, used = (np.zeros((*sizes, len(groups)), x) for x in (dtype, bool))
+    for at in np.ndindex(out.shape):
+        own = (*at[:-1], groups[at[-1]])
+        out[at], used[at] = function(cells[own], stored[own], own[-1]), stored[own].any()
+    if by:
+        return (np.moveaxis(x, -1, axes[0]) for x in (out, used))
+    ones = [1 if n in axes else size for n, size in enumerate(a.shape)]
+    return (x.reshape(ones if keepdims else sizes) for x in (out, used))
+
+
+def sum_(rng, dtypes):
+    a = one_operand(rng, dtypes)
+    settings = reduced_axes(rng, a)
 
     def formula(a):
-        cells = promoted(a)[0].sum(axis, keepdims=keepdims)
-        return like(a, cells, a.stored.any(axis, keepdims=keepdims))
+        x = a._replace(cells=promoted(a)[0])
+        return like(a, *by_slices(x, lambda cells, *_: cells.sum(), x.cells.dtype, **settings))
 
-    return Case([a], {"axis": axis, "keepdims": keepdims}, formula)
+    return Case([a], settings, formula)
+
+
+EXTREMES = ("min", "max", "argmin", "argmax")
+REDUCTIONS = ("mean", "var", "std", *EXTREMES, "count", "norm")
+
+
+def reduced(a, function, stored=False, ddof=None, ord=None, **axes):
+    """What `reduce` gives, from NumPy's function of each slice."""
+
+    def of_slice(cells, is_stored, positions):
+        if stored:
+            cells, positions = cells[is_stored], positions[is_stored]
+        if function == "count":
+            return np.count_nonzero(cells)
+        if function == "norm":
+            return np.linalg.norm(cells * 1.0, ord) if cells.size else 0
+        if not cells.size:
+            return -1 if "arg" in function else np.nan
+        found = getattr(np, function)(cells, **({"ddof": ddof} if ddof else {}))
+        return positions[found] if "arg" in function else found
+
+    dtype = a.cells.dtype
+    if function in ("count", "argmin", "argmax"):
+        dtype = np.int64
+    elif stored or function not in EXTREMES:
+        dtype = np.result_type(dtype, 1.0)
+        dtype = dtype if function in ("mean", *EXTREMES) else np.finfo(dtype).dtype
+    lengths = [size for n, size in enumerate(a.shape) if n in (axes.get("axis") or range(9))]
+    by = axes.get("by")
+    counts = np.bincount(by.codes[by.codes >= 0]) if by else np.array([math.prod(lengths)])
+    is_dense = function not in ("count", "norm") and (
+        stored or (counts <= (ddof or 0)).any() or (by and "arg" in function)
+    )
+    with warnings.catch_warnings(action="ignore"):  # of too few degrees of freedom
+        cells, used = by_slices(a, of_slice, dtype, **axes)
+    return dense(cells) if is_dense else like(a, cells, used)
+
+
+def reduce(rng, dtypes, function=None):
+    function, a = function or pick(rng, REDUCTIONS), one_operand(rng, dtypes)
+    settings = {"function": function, **reduced_axes(rng, a)}
+    settings["stored"] = rng.random() < 0.3 or (function in EXTREMES and not a.stored.size)
+    if function in ("var", "std"):
+        settings["ddof"] = pick(rng, (None, 0, 1))
+    if function == "norm":
+        settings["ord"] = pick(rng, (None, 1, 2, math.inf))
+    return Case([a], settings, lambda a: reduced(a, **settings))
 
 
 EXACT = {
@@ -274,6 +357,9 @@ INEXACT = {
         name: getattr(np, name)
         for name in ["sqrt", "log1p", "expm1", "sin", "tan", "asin", "atan", "sinh", "tanh"]
     },
+    "exp": np.exp,
+    "log": np.log,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "asinh": np.arcsinh,
     "atanh": np.arctanh,
     "deg2rad": lambda x: x * math.pi / 180,
@@ -294,13 +380,16 @@ def map_(rng, dtypes, name=None):
     name = name or pick(rng, [*FUNCTIONS, "pow"])
     exponent = pick(rng, (0, 1, 3, -1, 0.5)) if name == "pow" else None
     a = one_operand(rng, real(dtypes) if "relu" in name else dtypes)
+    slope = pick(rng, (None, 0.2, -3)) if name == "leaky_relu" else None
 
     def formula(a):
         inexact = name in INEXACT or exponent in (-1, 0.5)
         x = a.cells if name in AS_THEY_ARE else promoted(a, inexact=inexact)[0]
+        if slope:
+            return like(a, np.where(x > 0, x, slope * x))
         return like(a, x**exponent if name == "pow" else FUNCTIONS[name](x))
 
-    return Case([a], {"function": name, "exponent": exponent}, formula)
+    return Case([a], {"function": name, "exponent": exponent, "slope": slope}, formula)
 
 
 def softmax(rng, dtypes):
@@ -331,6 +420,7 @@ def select(rng, dtypes):
     a = one_operand(rng, real(dtypes))
     offered = {"min": pick(rng, (-0.5, 0, 1, -1000)), "max": pick(rng, (0, 1.5, 60, 1000))}
     offered |= {"nonzero": True, "mask": maybe_mask(rng, a.shape)}
+    offered |= {"exclude": maybe_mask(rng, a.shape), "top_k": int(rng.integers(1, 4))}
     if len(a.shape) > 1:
         offered |= {"tril": int(rng.integers(-2, 3)), "triu": int(rng.integers(-2, 3))}
     settings = {key: x for key, x in offered.items() if x is not None and rng.random() < 0.35}
@@ -339,12 +429,16 @@ def select(rng, dtypes):
         "max": lambda bound: a.cells.astype(float) <= bound,
         "nonzero": lambda _: a.cells != 0,
         "mask": lambda mask: mask.nonzeros,
+        "exclude": lambda excluded: ~excluded.nonzeros,
+        "top_k": lambda _: True,
         "tril": lambda k: np.tril(a.stored, k),
         "triu": lambda k: np.triu(a.stored, k),
     }
     stored = a.stored
     for key, value in settings.items():
         stored = stored & tests[key](value)
+    if "top_k" in settings:
+        stored = largest(sparse(a.cells, stored), settings["top_k"]).stored
     return Case([a], settings, lambda a: sparse(a.cells, stored))
 
 
@@ -352,7 +446,7 @@ CASES = {
     **{name: elementwise(name) for name in ("add", "sub", "mul", "div")},
     **{case.__name__.rstrip("_"): case for case in (matmul, addmm, convert, transpose, reshape)},
     **{case.__name__.rstrip("_"): case for case in (slice_, concat, sum_, map_, softmax)},
-    **{case.__name__: case for case in (normalize, select, label)},
+    **{case.__name__: case for case in (reduce, normalize, select, label)},
 }
 
 

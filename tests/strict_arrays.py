@@ -48,6 +48,7 @@ UFUNCS = [
     "floor",
     "isfinite",
     "isinf",
+    "log",
     "log10",
     "log1p",
     "maximum",

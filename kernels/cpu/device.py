@@ -19,6 +19,7 @@ from spcli.kernels.limits import limits
 
 if TYPE_CHECKING:
     from spcli.kernels.cpu.loader import Loader
+    from spcli.kernels.primitives.terms import Terms
     from spcli.kernels.tensor import Csr, Shape
 
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
@@ -124,17 +125,17 @@ class Cpu(Device):
 
         return rank_positions(self, coords, sizes)
 
-    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
         from spcli.kernels.cpu.segments import reduce_in_pieces
 
-        return reduce_in_pieces(self, combine, indptr, values)
+        return reduce_in_pieces(self, combine, indptr, values, terms)
 
     def reduce_scattered(
-        self, combine: Kernel, slots: Array, count: int, values: Array
+        self, combine: Kernel, slots: Array, count: int, values: Array, terms: Terms
     ) -> tuple[Array, Array]:
         from spcli.kernels.cpu.totals import Totals
 
-        totals = Totals(self, combine, count, values.dtype)
+        totals = Totals(self, combine, count, values.dtype, terms)
         totals.add(slots, values)
         return totals.finish(), totals.counts
 
@@ -143,10 +144,10 @@ class Cpu(Device):
 
         return add_rows(matrix)
 
-    def top_k_product(self, a: Csr, b: Csr, k: int) -> Csr:
+    def top_k_product(self, a: Csr, b: Csr, k: int, excluded: Csr | None) -> Csr:
         from spcli.kernels.cpu.top_k import top_k_product
 
-        return top_k_product(self, a, b, k)
+        return top_k_product(self, a, b, k, excluded)
 
     def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
         from spcli.kernels.primitives.spgemm import measure_by_rows

@@ -12,6 +12,7 @@ from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.segments import term_reducer
+from spcli.kernels.primitives.terms import VALUES, Terms
 
 if TYPE_CHECKING:
     from spcli.kernels.cpu.device import Cpu
@@ -22,32 +23,37 @@ LONGEST_PIECE = 1 << 12
 
 
 @cache
-def _slice_reducer(combine: Kernel) -> Kernel:
-    reduce_terms = term_reducer(combine)
+def _slice_reducer(combine: Kernel, formula: Kernel) -> Kernel:
+    reduce_terms = term_reducer(combine, formula)
 
     @kernel
     def reduce_slice(
-        begin: int, end: int, count: int, indptr: Array, values: Array, out: Array
+        begin: int, end: int, count: int, indptr: Array, values: Array, given: Array, out: Array
     ) -> None:
         for segment in range(row_at(indptr, count, begin), row_at(indptr, count, end)):
-            reduce_terms(values, indptr[segment], indptr[segment + 1], 1, out, segment)
+            first, last = indptr[segment], indptr[segment + 1]
+            reduce_terms(values, given, segment, first, last, 1, out, segment)
 
     return reduce_slice
 
 
-def reduce_in_order(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+def reduce_in_order(cpu: Cpu, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
     count = indptr.size - 1
     out = cpu.empty(count, widest(values.dtype))
-    cpu.launch(_slice_reducer(combine), count + values.size, count, indptr, values, out)
+    arrays = indptr, values, terms.argument(values), out
+    cpu.launch(_slice_reducer(combine, terms.formula), count + values.size, count, *arrays)
     return out
 
 
-def reduce_in_pieces(cpu: Cpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+def reduce_in_pieces(
+    cpu: Cpu, combine: Kernel, indptr: Array, values: Array, terms: Terms
+) -> Array:
     """Reduce each segment. If any is long, reduce its pieces first, and then their totals."""
     if values.size > LONGEST_PIECE and int((lengths := row_lengths(indptr)).max()) > LONGEST_PIECE:
         # Pieces count from a segment's own start, so its sum does not depend on its neighbours.
         pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
         owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
         cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
-        indptr, values = running_total(pieces), reduce_in_order(cpu, combine, cuts, values)
-    return reduce_in_order(cpu, combine, indptr, values)
+        totals = reduce_in_order(cpu, combine, cuts, values, terms.for_slots(owners))
+        return reduce_in_order(cpu, combine, running_total(pieces), totals, VALUES)
+    return reduce_in_order(cpu, combine, indptr, values, terms)

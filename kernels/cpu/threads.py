@@ -45,6 +45,18 @@ def map_on_threads(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def map_in_background(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    """Apply a function to one item after another, on a thread that never waits for the reader."""
+    pool = thread_pool(1)
+    try:
+        for future in [pool.submit(copy_context().run, function, item) for item in items]:
+            yield future.result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items. From the third on, each is made while the one before is in use."""
     yield from islice(items, 1)

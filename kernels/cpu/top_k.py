@@ -33,6 +33,7 @@ def choose_from_rows(
     begin: int, end: int, rows: int, rounds: int, work: Array,
     a_indptr: Array, a_columns: Array, a_values: Array,
     b_indptr: Array, b_columns: Array, b_values: Array,
+    excluded_indptr: Array, excluded_columns: Array,
     indptr: Array, columns: Array, values: Array, sums: Array, seen: Array, met: Array,
 ) -> None:  # fmt: skip
     """Write the largest entries of each row, for which its place in `columns` serves as a heap.
@@ -42,6 +43,8 @@ def choose_from_rows(
     last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         count = 0
+        for p in range(excluded_indptr[row], excluded_indptr[row + 1]):
+            seen[excluded_columns[p]] = 1  # so it is never listed as met
         for p in range(a_indptr[row], a_indptr[row + 1]):
             prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
             prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
@@ -53,6 +56,8 @@ def choose_from_rows(
                 met[count] = column
                 count += 1 - seen[column]
                 seen[column] = 1
+        for p in range(excluded_indptr[row], excluded_indptr[row + 1]):
+            sums[excluded_columns[p]], seen[excluded_columns[p]] = 0, 0
         base = indptr[row]
         size = min(indptr[row + 1] - base, count)
         for n in range(count if rounds else 0):  # ties are between the values as they are stored
@@ -73,7 +78,7 @@ def choose_from_rows(
             sums[columns[p]], seen[columns[p]] = 0, 0
 
 
-def top_k_product(cpu: Cpu, a: Csr, b: Csr, k: int) -> Csr:
+def top_k_product(cpu: Cpu, a: Csr, b: Csr, k: int, excluded: Csr | None) -> Csr:
     work, _ = measure(a, b)
     indptr = running_total(np.minimum(row_lengths(work), min(k, b.width)))
     room = int(indptr[-1])
@@ -81,7 +86,9 @@ def top_k_product(cpu: Cpu, a: Csr, b: Csr, k: int) -> Csr:
         (a.rows, b.width), indptr, np.full(room, UNUSED, b.columns.dtype), np.empty(room, b.dtype)
     )
     scratch = (PerThread(b.width + 1, x) for x in (widest(b.dtype), np.int8, b.columns.dtype))
-    arrays = work, *a.arrays, *b.arrays, *c.arrays, *scratch
+    if excluded is None:
+        excluded = Csr(c.shape, np.zeros(a.rows + 1, np.int64), b.columns[:0], b.values[:0])
+    arrays = work, *a.arrays, *b.arrays, excluded.indptr, excluded.columns, *c.arrays, *scratch
     rounds = int(b.dtype != widest(b.dtype))
     cpu.launch(choose_from_rows, int(work[-1]) + a.rows, a.rows, rounds, *arrays)
     kept = keep_entries(c, c.columns != UNUSED)

@@ -2,49 +2,65 @@
 
 The terms of a slot may come in any number of parts, so a sum over a file needs no sorting and
 gives the same bits however the file is cut.
+
+That rounding adds a slot's terms in order, in pieces of LONGEST_PIECE. Counting them costs as much
+as adding them, so one thread runs ahead and finds the few entries that start a new piece, while
+another adds all that lies between those in a bare loop.
 """
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spcli.kernels.cpu.segments import LONGEST_PIECE, reduce_in_order
+from spcli.kernels.cpu.threads import map_in_background
 from spcli.kernels.dtypes import INT64, is_integral, widest
-from spcli.kernels.kernel import Array, Kernel, kernel
+from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
+from spcli.kernels.primitives.scalars import neutral, plus
+from spcli.kernels.primitives.terms import VALUES, Terms
 from spcli.kernels.tensor import DType
 
 if TYPE_CHECKING:
     from spcli.kernels.cpu.device import Cpu
 
+CHUNK = 1 << 18  # entries that the counting thread hands over at a time
+
+
+@kernel
+def find_piece_starts(
+    _: int, entries: int, slots: Array, filled: Array, starts: Array, found: Array
+) -> None:
+    """List the entries for which their slot's last piece, of `filled` terms, has no more room."""
+    for p in range(entries):
+        slot = slots[p]
+        if filled[slot] == LONGEST_PIECE:
+            filled[slot] = 0
+            starts[found[0]] = p
+            found[0] += 1
+        filled[slot] += 1
+
 
 @cache
-def _adder(combine: Kernel) -> Kernel:
+def _adder(combine: Kernel, formula: Kernel) -> Kernel:
     @kernel
     def add_terms(
-        _: int,
-        terms: int,
-        slots: Array,
-        values: Array,
-        counts: Array,
-        latest: Array,
-        earlier: Array,
-    ) -> None:
-        """`latest` is the total of a slot's last piece of terms, and `earlier` of the others."""
-        for p in range(terms):
-            slot = slots[p]
-            count = counts[slot]
-            counts[slot] = count + 1
-            if count & (LONGEST_PIECE - 1):
-                latest[slot] = combine(latest[slot], values[p])
-                continue
-            if count == LONGEST_PIECE:
-                earlier[slot] = latest[slot]
-            elif count:
+        _: int, entries: int, slots: Array, values: Array, given: Array,
+        new_pieces: int, starts: Array, nothing: Scalar, latest: Array, earlier: Array,
+    ) -> None:  # fmt: skip
+        first = 0
+        for n in range(new_pieces + 1):
+            last = starts[n] if n < new_pieces else entries
+            for p in range(first, last):
+                slot = slots[p]
+                latest[slot] = combine(latest[slot], formula(values[p], given, slot))
+            if n < new_pieces:
+                slot = slots[last]
                 earlier[slot] = combine(earlier[slot], latest[slot])
-            latest[slot] = values[p]
+                latest[slot] = nothing
+            first = last
 
     return add_terms
 
@@ -54,41 +70,75 @@ def _widened(values: Array) -> Array:
 
 
 class Totals:
-    def __init__(self, cpu: Cpu, combine: Kernel, slots: int, dtype: DType) -> None:
-        self.cpu, self.combine = cpu, combine
-        self.counts = cpu.zeros(slots, np.int64)
-        self.latest, self.earlier = (cpu.zeros(slots, widest(dtype)) for _ in range(2))
+    def __init__(
+        self, cpu: Cpu, combine: Kernel, slots: int, dtype: DType, terms: Terms = VALUES
+    ) -> None:
+        self.cpu, self.combine, self.terms = cpu, combine, terms
+        self.nothing = neutral(combine, widest(dtype))
+        # Of each slot's last piece, the total and the number of terms.
+        self.latest, self.filled = cpu.empty(slots, widest(dtype)), cpu.zeros(slots, np.int16)
+        self.latest.fill(self.nothing)
+        # Of the pieces before it, the total and their number. Most tensors have none.
+        self.earlier, self.pieces = self.latest[:0].copy(), np.zeros(0, np.int64)
+
+    def _allow_earlier_pieces(self) -> None:
+        if not self.earlier.size:
+            self.earlier = np.full_like(self.latest, self.nothing)
+            self.pieces = np.zeros(self.latest.size, np.int64)
+
+    def _piece_starts(self, slots: Array) -> Array:
+        starts, found = np.empty(slots.size, np.int32), np.zeros(1, np.int64)
+        arrays = slots, self.filled, starts, found
+        self.cpu.launch(find_piece_starts, slots.size, *arrays, step=slots.size)
+        return starts[: found[0]].copy()
 
     def add(self, slots: Array, values: Array) -> None:
-        arrays = slots, _widened(values), self.counts, self.latest, self.earlier
-        self.cpu.launch(_adder(self.combine), values.size, *arrays, step=values.size)
+        chunks = [slice(first, first + CHUNK) for first in range(0, slots.size, CHUNK)]
+        mapper = map_in_background if len(chunks) > 1 and self.cpu.threads > 1 else map
+        counted = mapper(self._piece_starts, [slots[chunk] for chunk in chunks])
+        for chunk, starts in zip(chunks, counted, strict=True):
+            self._add_chunk(slots[chunk], _widened(values[chunk]), starts)
+
+    def _add_chunk(self, slots: Array, values: Array, starts: Array) -> None:
+        if starts.size:
+            self._allow_earlier_pieces()
+            np.add.at(self.pieces, slots[starts], 1)
+        source = slots, values, self.terms.argument(values), starts.size, starts
+        target = self.nothing, self.latest, self.earlier
+        adder = _adder(self.combine, self.terms.formula)
+        self.cpu.launch(adder, slots.size, *source, *target, step=slots.size)
 
     def add_to_first(self, values: Array) -> None:
         """As `add` with slots of 0, but whole pieces are summed on all threads."""
-        head = min(-int(self.counts[0]) % LONGEST_PIECE, values.size)
+        head = min(-int(self.filled[0]) % LONGEST_PIECE, values.size)
         cuts = np.arange(head, values.size + 1, LONGEST_PIECE)
         self.add(np.zeros(head, np.int32), values[:head])
         pieces = _widened(values[head : cuts[-1]])
-        for total in reduce_in_order(self.cpu, self.combine, cuts - head, pieces):
-            if self.counts[0] == LONGEST_PIECE:
-                self.earlier[0] = self.latest[0]
-            elif self.counts[0]:
+        terms = self.terms.for_slots(np.zeros(cuts.size - 1, np.int32))
+        for total in reduce_in_order(self.cpu, self.combine, cuts - head, pieces, terms):
+            if self.filled[0]:
+                self._allow_earlier_pieces()
                 self.earlier[0] = self.combine(self.earlier[0], self.latest[0])
-            self.latest[0] = total
-            self.counts[0] += LONGEST_PIECE
+                self.pieces[0] += 1
+            self.latest[0], self.filled[0] = total, LONGEST_PIECE
         self.add(np.zeros(values.size - cuts[-1], np.int32), values[cuts[-1] :])
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of terms of each slot, once all have been added."""
+        return self.pieces * LONGEST_PIECE + self.filled if self.pieces.size else self.filled
 
     def finish(self) -> Array:
         """The totals, which are 0 for slots with no terms. No more can be added afterwards."""
-        long = np.flatnonzero(self.counts > LONGEST_PIECE)
-        self.latest[long] = self.combine(self.earlier[long], self.latest[long])
-        return self.latest
+        totals: Array = self.combine(self.earlier, self.latest) if self.pieces.size else self.latest
+        totals[self.filled == 0] = 0
+        return totals
 
 
 def add_rows(matrix: Array) -> Array:
     """Sum the rows, through NumPy, which adds in order along any axis but the fastest."""
     wide = widest(matrix.dtype)
-    nothing = -wide.type(0)  # adding 0 would turn a sum of -0.0 into 0.0
+    nothing = neutral(plus, wide)
     total = np.full(matrix.shape[1], nothing)
     for first in range(0, len(matrix), LONGEST_PIECE):
         total += np.add.reduce(matrix[first : first + LONGEST_PIECE], 0, wide, initial=nothing)

@@ -24,6 +24,7 @@ from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rank import rank_by_sorting
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.segments import reduce_segments
+from spcli.kernels.primitives.terms import Terms
 from spcli.kernels.tensor import Csr, Shape
 
 THREADS_PER_BLOCK = 128
@@ -187,15 +188,15 @@ class Gpu(Device):
     ) -> tuple[Array, tuple[Array, ...]]:
         return rank_by_sorting(coords, sizes)
 
-    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array) -> Array:
-        return reduce_by_strands(self, combine, indptr, values)
+    def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
+        return reduce_by_strands(self, combine, indptr, values, terms)
 
     def reduce_scattered(
-        self, combine: Kernel, slots: Array, count: int, values: Array
+        self, combine: Kernel, slots: Array, count: int, values: Array, terms: Terms
     ) -> tuple[Array, Array]:
         order = self.argsort(slots, count)
         indptr = compress_rows(gather(slots, order), count)
-        return reduce_segments(combine, indptr, gather(values, order)), row_lengths(indptr)
+        return reduce_segments(combine, indptr, gather(values, order), terms), row_lengths(indptr)
 
     def add_rows(self, matrix: Array) -> Array:
         sums: Array = matrix.sum(axis=0, dtype=widest(matrix.dtype))

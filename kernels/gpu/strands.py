@@ -14,6 +14,7 @@ from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.rows import expand_rows, row_lengths, running_total
 from spcli.kernels.primitives.segments import segment_sums, term_reducer
+from spcli.kernels.primitives.terms import VALUES, Terms
 from spcli.kernels.tensor import Csr
 
 if TYPE_CHECKING:
@@ -56,34 +57,41 @@ def strand_sums(strands: Strands, totals: Array) -> Array:
 
 
 @cache
-def _reductions(combine: Kernel) -> tuple[Kernel, Kernel]:
+def _reductions(combine: Kernel, formula: Kernel) -> tuple[Kernel, Kernel]:
     """The kernels in which a thread reduces one strand, and one whole segment."""
-    reduce_terms = term_reducer(combine)
+    reduce_terms = term_reducer(combine, formula)
 
     @kernel
     def reduce_strand(
         strand: int, _: int, strand_indptr: Array, owners: Array,
-        indptr: Array, values: Array, out: Array,
+        indptr: Array, values: Array, given: Array, out: Array,
     ) -> None:  # fmt: skip
         segment, first, stride = locate_strand(strand, strand_indptr, owners)
-        reduce_terms(values, indptr[segment] + first, indptr[segment + 1], stride, out, strand)
+        last = indptr[segment + 1]
+        reduce_terms(values, given, segment, indptr[segment] + first, last, stride, out, strand)
 
     @kernel
-    def reduce_segment(segment: int, _: int, indptr: Array, values: Array, out: Array) -> None:
-        reduce_terms(values, indptr[segment], indptr[segment + 1], 1, out, segment)
+    def reduce_segment(
+        segment: int, _: int, indptr: Array, values: Array, given: Array, out: Array
+    ) -> None:
+        reduce_terms(values, given, segment, indptr[segment], indptr[segment + 1], 1, out, segment)
 
     return reduce_strand, reduce_segment
 
 
-def reduce_by_strands(gpu: Gpu, combine: Kernel, indptr: Array, values: Array) -> Array:
+def reduce_by_strands(
+    gpu: Gpu, combine: Kernel, indptr: Array, values: Array, terms: Terms
+) -> Array:
     """Replace segments by the totals of their strands, until one thread can take each."""
-    reduce_strand, reduce_segment = _reductions(combine)
     dtype, lengths = widest(values.dtype), row_lengths(indptr)
     while lengths.size and int(lengths.max()) > SERIAL_STRANDS * gpu.strand_length:
         strands = split_sums(gpu, lengths)
         totals = gpu.empty(strands.size, dtype)
-        gpu.launch(reduce_strand, *strands, indptr, values, totals, step=1)
+        reduce_strand, _ = _reductions(combine, terms.formula)
+        gpu.launch(reduce_strand, *strands, indptr, values, terms.argument(values), totals, step=1)
         indptr, values, lengths = strands.indptr, totals, row_lengths(strands.indptr)
+        terms = VALUES
     out = gpu.empty(lengths.size, dtype)
-    gpu.launch(reduce_segment, out.size, indptr, values, out, step=1)
+    _, reduce_segment = _reductions(combine, terms.formula)
+    gpu.launch(reduce_segment, out.size, indptr, values, terms.argument(values), out, step=1)
     return out

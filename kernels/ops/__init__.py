@@ -13,6 +13,7 @@ OPS = {
     "matmul": "matmul.Matmul",
     "addmm": "addmm.Addmm",
     "sum": "sum.Sum",
+    "reduce": "reduce.Reduce",
     "map": "map.Map",
     "softmax": "softmax.Softmax",
     "normalize": "normalize.Normalize",

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
@@ -22,6 +22,8 @@ LABEL_KINDS = ("labels", "keys", "groups")  # of options that give the result la
 Operands = Sequence[Tensor]
 Specs = Sequence[Shaped]
 Operand = TypeVar("Operand")
+# Starts a pass. Each piece has the number of its first row. They are in order, and may share a row.
+Pieces = Callable[[], Iterable[tuple[int, Tensor]]]
 
 
 class Option(NamedTuple):
@@ -57,14 +59,11 @@ class Apply(Protocol):
     def __call__(self, op: "Op", *inputs: Any) -> Any: ...
 
 
-class Accumulator(Protocol):
-    """Takes an op's one operand in pieces, which come in order and may share a row."""
+class Accumulator(NamedTuple):
+    """Computes an op's result from the pieces of its one operand, in one pass or in several."""
 
     nbytes: int
-
-    def add(self, first_row: int, piece: Tensor) -> None: ...
-
-    def result(self) -> Tensor: ...
+    result: Callable[[Pieces], Tensor]
 
 
 def _identity(setting: Any) -> Hashable:
@@ -108,8 +107,29 @@ class Op(ABC):
 
     def without_options(self, operands: Sequence[Operand]) -> Sequence[Operand]:
         """The operands before those that options such as --mask add."""
-        given = [x for x, spec in self.options().items() if spec.kind == "tensor" and vars(self)[x]]
-        return operands[: len(operands) - len(given) - self.computed_settings]
+        return operands[: len(operands) - len(self._tensor_options()) - self.computed_settings]
+
+    def _tensor_options(self) -> list[str]:
+        """Those that are given, in the order of their operands."""
+        return [x for x, spec in self.options().items() if spec.kind == "tensor" and vars(self)[x]]
+
+    def place_of(self, name: str, operands: Specs) -> int:
+        """The number of the operand that a tensor option has added."""
+        return len(self.without_options(operands)) + self._tensor_options().index(name)
+
+    def sparse_option(self, name: str, operands: Operands) -> Sparse | None:
+        """The positions that a tensor option stands for, if it is given."""
+        return to_sparse(operands[self.place_of(name, operands)]) if vars(self)[name] else None
+
+    def check_option_fits(self, name: str, operands: Specs, shape: Shape, what: str) -> None:
+        """Refuse a tensor option that does not broadcast to the result's shape."""
+        if not vars(self)[name]:
+            return
+        place = self.place_of(name, operands)
+        try:
+            check_broadcasts(operands[place].shape, shape, what)
+        except Refusal as refusal:
+            raise OperandRefusal(place, str(refusal)) from None
 
     @property
     def gives_labels(self) -> bool:
@@ -225,20 +245,20 @@ class MaskedOp(Op):
 
     def pattern(self, operands: Operands, shape: Shape) -> Sparse | None:
         """The mask, in the result's shape."""
-        return broadcast_to(to_sparse(operands[-1]), shape) if self.mask else None
+        mask = self.sparse_option("mask", operands)
+        return None if mask is None else broadcast_to(mask, shape)
 
     def least_entries(self, operands: Specs) -> int:
-        return self.infer(operands).nnz if self.mask and not operands[-1].is_dense else 0
+        is_exact = self.mask and not operands[self.place_of("mask", operands)].is_dense
+        return self.infer(operands).nnz if is_exact else 0
 
     def masked(self, operands: Specs, result: Spec) -> Spec:
         """The spec of a result, once the mask has been applied to it."""
         if not self.mask:
             return result
-        try:
-            check_broadcasts(operands[-1].shape, result.shape, "the mask")
-        except Refusal as refusal:
-            raise OperandRefusal(len(operands) - 1, str(refusal)) from None
-        return Spec.sparse(result.shape, result.dtype, broadcast_nnz(operands[-1], result.shape))
+        self.check_option_fits("mask", operands, result.shape, "the mask")
+        mask = operands[self.place_of("mask", operands)]
+        return Spec.sparse(result.shape, result.dtype, broadcast_nnz(mask, result.shape))
 
 
 def broadcast_nnz(operand: Shaped, shape: Shape) -> int:

@@ -16,7 +16,7 @@ from spcli.kernels.spec import Spec, like
 from spcli.kernels.tensor import DType, Tensor
 
 Formula = Callable[[Any, Array], Any]  # of the array library and x
-LEAK = 0.01  # leaky_relu's slope below zero
+LEAK = 0.01  # leaky_relu's default slope below zero
 DEGREE = math.pi / 180
 INT64_BITS = 64
 NEARBY = 1e-3  # relative distance at which a finite difference may cross a kink
@@ -57,6 +57,21 @@ def _expm1(xp: Any, x: Array) -> Any:
     return xp.where(abs(x) < 0.5, small, xp.expm1(x))
 
 
+def _decay(xp: Any, x: Array) -> Any:
+    """Whichever of exp(x) and exp(-x) cannot overflow."""
+    return xp.exp(xp.where(x.real < 0, x, -x) if x.dtype.kind == "c" else -abs(x))
+
+
+def _sigmoid(xp: Any, x: Array) -> Any:
+    decay = _decay(xp, x)
+    return xp.where(x.real < 0, decay, x.dtype.type(1)) / (1 + decay)
+
+
+def _sigmoid_slope(xp: Any, x: Array) -> Any:
+    decay = _decay(xp, x)
+    return decay / xp.square(1 + decay)
+
+
 def _power(xp: Any, x: Array, exponent: float) -> Any:
     if is_integral(x.dtype) and exponent > INT64_BITS:  # only -1, 0 and 1 can survive this
         exponent = INT64_BITS + exponent % 2
@@ -77,12 +92,23 @@ def _flat(xp: Any, x: Array) -> Any:
     return xp.zeros_like(x)
 
 
+def _leaky_relu(leak: float) -> Function:
+    return Function(
+        lambda xp, x: xp.where(x > 0, x, leak * x),
+        lambda xp, x: xp.where(x > 0, 1.0, leak),
+        takes_complex=False,
+        kinks=(0,),
+    )
+
+
 FUNCTIONS = {
     "abs": Function(lambda xp, x: abs(x), None, "exact", kinks=(0,)),
     "neg": Function(lambda xp, x: -x, lambda xp, x: -xp.ones_like(x), "exact"),
     "sign": Function(direction, None, "small", kinks=(0,)),
     "sqrt": Function(lambda xp, x: xp.sqrt(x), lambda xp, x: 0.5 / xp.sqrt(x)),
     "square": Function(lambda xp, x: x * x, lambda xp, x: 2 * x, "exact"),
+    "exp": Function(lambda xp, x: xp.exp(x), lambda xp, x: xp.exp(x)),
+    "log": Function(lambda xp, x: xp.log(x), lambda xp, x: 1 / x),
     "log1p": Function(_log1p, lambda xp, x: 1 / (1 + x)),
     "expm1": Function(_expm1, lambda xp, x: xp.exp(x)),
     "sin": Function(lambda xp, x: xp.sin(x), lambda xp, x: xp.cos(x)),
@@ -101,32 +127,31 @@ FUNCTIONS = {
         lambda xp, x: (x > 0) & (x < 6),
         "small", False, (0, 6),
     ),
-    "leaky_relu": Function(
-        lambda xp, x: xp.where(x > 0, x, LEAK * x),
-        lambda xp, x: xp.where(x > 0, 1.0, LEAK),
-        "real", False, (0,),
-    ),
+    "leaky_relu": _leaky_relu(LEAK),
+    "sigmoid": Function(_sigmoid, _sigmoid_slope),
     "isnan": Function(lambda xp, x: x != x, _flat, "same"),
     "conj": Function(lambda xp, x: x.conj() if x.dtype.kind == "c" else x, None, "same"),
     "real": Function(lambda xp, x: x.real.copy(), None, "same"),
     "imag": Function(lambda xp, x: x.imag.copy(), None, "same"),
     "one": Function(lambda xp, x: xp.ones_like(x), _flat, "same"),
 }  # fmt: skip
-BRANCH_CUTS = {"sqrt", "pow", "log1p", "asin", "atan", "asinh", "atanh"}  # all lie on the axes
+BRANCH_CUTS = {"sqrt", "pow", "log", "log1p", "asin", "atan", "asinh", "atanh"}  # on the axes
 
 
 class Map(Op):
     """Apply a function to the stored entries.
 
-    Absent entries stay absent. leaky_relu has slope 0.01 below zero, and `one` sets every stored
-    entry to 1.
+    Absent entries stay absent, also under exp, log and sigmoid. `one` sets every stored entry to 1.
     """
 
     example = "spcli map log1p a.mtx -o logs.mtx"
     function: str = option((*FUNCTIONS, "pow"), "FUNCTION", "", required=True, place="before")
     exponent: float | None = option("real", "X", "The exponent of pow.")
+    slope: float | None = option("real", "X", f"Of leaky_relu below zero; by default {LEAK}.")
 
     def chosen(self) -> Function:
+        if self.slope is not None:
+            return _leaky_relu(float(self.slope))
         if (power := self.exponent) is None:
             return FUNCTIONS[self.function]
         whole = isinstance(power, int) and power >= 0
@@ -148,6 +173,8 @@ class Map(Op):
         (a,) = operands
         if (self.function == "pow") != (self.exponent is not None):
             raise Refusal("pow needs --exponent, and no other function takes it")
+        if self.slope is not None and self.function != "leaky_relu":
+            raise Refusal("only leaky_relu takes --slope")
         if not self.chosen().takes_complex:
             check_real(a, self.function)
         return like(a, a.shape, self.dtype_for(a.dtype))

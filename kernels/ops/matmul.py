@@ -6,7 +6,6 @@ from typing import Any
 
 from spcli.kernels.dtypes import promote
 from spcli.kernels.errors import Refusal, show_shape
-from spcli.kernels.layout import every_cell
 from spcli.kernels.ops.axes import (
     Axis,
     Pairing,
@@ -20,17 +19,18 @@ from spcli.kernels.ops.base import (
     Apply,
     MaskedOp,
     Op,
+    Operand,
     Operands,
     Specs,
     Step,
-    check_real,
     option,
 )
 from spcli.kernels.ops.factor import Factor, ProductEntries, product_memory
+from spcli.kernels.ops.select import Select
 from spcli.kernels.ops.transpose import Transpose
 from spcli.kernels.primitives.adjoint import factor_gradient, products_along
 from spcli.kernels.primitives.contract import Term, contract
-from spcli.kernels.spec import Spec, working_bytes
+from spcli.kernels.spec import Shaped, Spec, working_bytes
 from spcli.kernels.tensor import MAX_RANK, Axes, Shape, Tensor
 
 SECONDS_PER_SPARSE_PRODUCT, SECONDS_PER_DENSE_PRODUCT = 5e-9, 3e-10
@@ -46,7 +46,8 @@ class Matmul(MaskedOp):
     """Multiply two matrices, vectors or batches of matrices.
 
     Two sparse operands give a sparse result; otherwise it is dense. Vectors and batch axes follow
-    NumPy's rules. With --mask or --top-k the full product is never formed.
+    NumPy's rules. With --mask or --top-k the full product is never formed. --exclude drops
+    positions before --top-k chooses. All three give a sparse result.
     """
 
     operand_names = ("A", "B")
@@ -54,6 +55,22 @@ class Matmul(MaskedOp):
     transpose_a: bool = option("flag", "", "Swap the last two axes of A.", default=False)
     transpose_b: bool = option("flag", "", "Swap the last two axes of B.", default=False)
     top_k: int | None = option("int", "K", "Keep the K largest entries of each row.")
+    exclude: bool | None = option("tensor", "M", "Drop the positions that M stores.")
+
+    @property
+    def selection(self) -> Select | None:
+        """What --exclude and --top-k make of the product."""
+        if self.top_k is None and not self.exclude:
+            return None
+        return Select(exclude=self.exclude, top_k=self.top_k)
+
+    def excluded(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        """The operands of `selection` that come after the product."""
+        return operands[-1:] if self.exclude else ()
+
+    def chooses_on_the_way(self, a: Shaped, b: Shaped) -> bool:
+        """Whether `selection` works on parts of the product, rather than on the whole."""
+        return self.top_k is not None and not self.mask and min(a.ndim, b.ndim) > 1
 
     def subscripts(self, operands: Specs) -> tuple[Subscripts, Subscripts, Subscripts]:
         """C[..., i, j] = A[..., i, k] B[..., k, j]. Batch axes are numbered from the end."""
@@ -87,25 +104,23 @@ class Matmul(MaskedOp):
             product = self.masked(operands, Spec.dense(shape, dtype))
         else:
             product = self.masked(operands, Spec.sparse(shape, dtype, a.nnz * b.nnz))
-        if self.top_k is None:
+        if (selection := self.selection) is None:
             return product
-        for operand in (a, b):
-            check_real(operand, "--top-k")
-        if self.top_k < 1 or not shape:
-            raise Refusal("--top-k needs a K of at least 1, and a result with an axis")
-        return Spec.sparse(shape, dtype, min(product.nnz, self.top_k * math.prod(shape[:-1])))
+        self.check_option_fits("exclude", operands, shape, "the tensor of --exclude")
+        return selection.infer([product, *self.excluded(operands)])
 
     def forward(self, operands: Operands) -> Tensor:
         shape, subscripts = self.shape(operands), self.subscripts(operands)[2]
-        terms, mask = self.terms(operands), self.pattern(operands, shape)
-        if self.top_k is None:
-            return contract(*terms, subscripts, shape, mask)
-        from spcli.kernels.primitives.largest import largest
-        from spcli.kernels.primitives.top_k import top_k_of_product
+        terms, selection = self.terms(operands), self.selection
+        if self.top_k and self.chooses_on_the_way(*operands[:2]):
+            from spcli.kernels.primitives.top_k import top_k_of_product
 
-        if mask is None and all(x.ndim > 1 for x in operands):
-            return top_k_of_product(*terms, subscripts, shape, self.top_k)
-        return largest(every_cell(contract(*terms, subscripts, shape, mask)), self.top_k)
+            excluded = self.sparse_option("exclude", operands)
+            return top_k_of_product(*terms, subscripts, shape, self.top_k, excluded)
+        product = contract(*terms, subscripts, shape, self.pattern(operands, shape))
+        if selection is None:
+            return product
+        return selection.forward([product, *self.excluded(operands)])
 
     def axes(self, operands: Specs) -> list[Axis]:
         shape, (*factors, of_c) = self.shape(operands), self.subscripts(operands)
@@ -141,36 +156,41 @@ class Matmul(MaskedOp):
         return factor_gradient(Term(g, self.subscripts(operands)[2]), terms[wrt], terms[1 - wrt])
 
     def frozen(self, operands: Specs) -> Op | None:
-        return self.replace(top_k=None, mask=True) if self.top_k else None
+        return self.replace(top_k=None, exclude=None, mask=True) if self.selection else None
 
     def lowered(self, apply: Apply, inputs: Sequence[Step]) -> Any:
         """Converting and transposing a factor are steps of their own, which loops and blocks share.
 
         A masked product takes either form of B at the same cost, so there `.T` is folded in.
         """
-        (a, b, *mask), swaps_b = inputs, self.transpose_b
+        (a, b, *options), swaps_b = inputs, self.transpose_b
         dtype = promote([a.spec, b.spec])
         if self.transpose_a and a.spec.ndim > 1:
             a = apply(Transpose(order=_last_two_swapped(a.spec.ndim)), a)
-        if mask and b.op and b.spec.ndim > 1:
+        if self.mask and b.op and b.spec.ndim > 1:
             if b.op.permutation([x.spec for x in b.inputs]) == _last_two_swapped(b.spec.ndim):
                 (b,), swaps_b = b.inputs, not swaps_b
-        elif swaps_b and not mask and b.spec.ndim > 1:
+        elif swaps_b and not self.mask and b.spec.ndim > 1:
             b, swaps_b = apply(Transpose(order=_last_two_swapped(b.spec.ndim)), b), False
         a, b = (x if x.spec.dtype == dtype else apply(Factor(dtype=dtype.name), x) for x in (a, b))
-        return apply(self.replace(transpose_a=False, transpose_b=swaps_b), a, b, *mask)
+        op = self.replace(transpose_a=False, transpose_b=swaps_b)
+        if not self.exclude or self.chooses_on_the_way(a.spec, b.spec):
+            return apply(op, a, b, *options)
+        *mask, excluded = options
+        product = apply(op.replace(top_k=None, exclude=None), a, b, *mask)
+        return apply(Select(exclude=True, top_k=self.top_k), product, excluded)
 
     def counter(self, operands: Specs) -> Op | None:
-        is_plain = not (self.mask or self.top_k or self.transpose_a or self.transpose_b)
+        is_plain = not (self.mask or self.selection or self.transpose_a or self.transpose_b)
         are_matrices = all(x.ndim == 2 and not x.is_dense for x in operands)
         return ProductEntries() if is_plain and are_matrices else None
 
     def least_entries(self, operands: Specs) -> int:
-        return 0 if self.top_k else super().least_entries(operands)
+        return 0 if self.selection else super().least_entries(operands)
 
     def memory(self, operands: Specs) -> int:
         (a, b, *masks), result = operands, self.infer(operands)
-        size = product_memory(a, b, self.transpose_a, self.transpose_b, bool(masks))
+        size = product_memory(a, b, self.transpose_a, self.transpose_b, bool(self.mask))
         if masks or self.top_k:
             return size + 4 * sum(map(working_bytes, (result, *masks)))
         return size + result.nbytes if result.is_dense else size

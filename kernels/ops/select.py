@@ -9,12 +9,12 @@ import numpy as np
 from spcli.kernels.dtypes import is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-from spcli.kernels.layout import every_cell, to_sparse
-from spcli.kernels.ops.axes import check_broadcasts
+from spcli.kernels.layout import every_cell
+from spcli.kernels.ops.axes import Axis, coupled
 from spcli.kernels.ops.base import Op, Operands, Specs, check_real, option
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries
-from spcli.kernels.primitives.sample import filled, restrict, sample
-from spcli.kernels.spec import Spec
+from spcli.kernels.primitives.sample import filled, is_stored, restrict
+from spcli.kernels.spec import Spec, working_bytes
 from spcli.kernels.tensor import Sparse, Tensor
 
 
@@ -35,6 +35,7 @@ class Select(Op):
     """Keep the stored entries that meet every condition given.
 
     Bounds are inclusive. Every cell of a dense operand counts as stored; the result is sparse.
+    --top-k chooses last, among the entries that the other conditions leave.
     """
 
     example = "spcli select a.mtx --tril -1 --nonzero -o lower.mtx"
@@ -44,6 +45,8 @@ class Select(Op):
     max: float | None = option("real", "X", "Keep values of at most X.")
     nonzero: bool = option("flag", "", "Drop stored zeros.", default=False)
     mask: bool | None = option("tensor", "M", "Keep the positions that M stores.")
+    exclude: bool | None = option("tensor", "M", "Drop the positions that M stores.")
+    top_k: int | None = option("int", "K", "Keep the K largest entries of each row.")
 
     def infer(self, operands: Specs) -> Spec:
         a = operands[0]
@@ -51,9 +54,14 @@ class Select(Op):
             raise Refusal(f"--tril and --triu need 2 axes, but the tensor has {a.ndim}")
         if (self.min, self.max) != (None, None):
             check_real(a, "--min or --max")
-        if self.mask:
-            check_broadcasts(operands[1].shape, a.shape, "the mask")
-        return Spec.sparse(a.shape, a.dtype, a.nnz)
+        self.check_option_fits("mask", operands, a.shape, "the mask")
+        self.check_option_fits("exclude", operands, a.shape, "the tensor of --exclude")
+        if self.top_k is None:
+            return Spec.sparse(a.shape, a.dtype, a.nnz)
+        check_real(a, "--top-k")
+        if self.top_k < 1 or not a.shape:
+            raise Refusal("--top-k needs a K of at least 1, and a result with an axis")
+        return Spec.sparse(a.shape, a.dtype, min(a.nnz, self.top_k * math.prod(a.shape[:-1])))
 
     def conditions(self, a: Sparse, operands: Operands) -> Iterator[Array]:
         if (self.tril, self.triu) != (None, None):
@@ -67,10 +75,10 @@ class Select(Op):
                 yield _within(a, a.values, limit, is_lower)
         if self.nonzero:
             yield a.values != 0
-        if self.mask:
-            stored = sample(to_sparse(operands[1]), a).stored
-            if stored is not None:
-                yield stored
+        if (mask := self.sparse_option("mask", operands)) is not None:
+            yield is_stored(mask, operands[0])
+        if (excluded := self.sparse_option("exclude", operands)) is not None:
+            yield ~is_stored(excluded, operands[0])
 
     def chosen(self, a: Sparse, operands: Operands) -> Array | None:
         keep = None
@@ -80,7 +88,21 @@ class Select(Op):
 
     def forward(self, operands: Operands) -> Sparse:
         a = every_cell(operands[0])
-        return keep_entries(a, self.chosen(a, operands))
+        left = keep_entries(a, self.chosen(a, operands))
+        if self.top_k is None:
+            return left
+        from spcli.kernels.primitives.largest import largest
+
+        return largest(left, self.top_k)
+
+    def axes(self, operands: Specs) -> list[Axis]:
+        axes = super().axes(operands)
+        return coupled(axes, -1) if self.top_k else axes
+
+    def memory(self, operands: Specs) -> int:
+        """--top-k makes the result small, but not what it chooses from."""
+        candidates = self.replace(top_k=None).infer(operands)
+        return super().memory(operands) + (2 * working_bytes(candidates) if self.top_k else 0)
 
     def for_part(self, operands: Specs, axis: int, part: range) -> Op:
         """The diagonals move as the part's first row or column does."""
@@ -89,7 +111,7 @@ class Select(Op):
         return self.replace(tril=tril, triu=triu)
 
     def frozen(self, operands: Specs) -> Op | None:
-        sees_values = self.min is not None or self.max is not None or self.nonzero
+        sees_values = self.min is not None or self.max is not None or self.nonzero or self.top_k
         return Select(mask=True) if sees_values else None
 
     def gradient(self, g: Tensor, wrt: int, operands: Operands) -> Tensor:

@@ -14,6 +14,7 @@ from spcli.kernels.primitives.rearrange import reshape
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.scalars import larger, plus
 from spcli.kernels.primitives.segments import reduce_segments, segment_sums
+from spcli.kernels.primitives.terms import VALUES, Terms
 from spcli.kernels.tensor import Axes, Coo, Dense, Sparse, Tensor
 
 Formula = Callable[[Array, Array], Array]
@@ -65,9 +66,12 @@ class DenseSlices:
 class SparseSlices:
     """As DenseSlices."""
 
-    def __init__(self, tensor: Sparse, axes: Axes) -> None:
+    def __init__(self, tensor: Sparse, axes: Axes, limit: int = 0, is_sorted: bool = True) -> None:
+        """`limit` is that of `fold`. Unless `is_sorted`, positions may repeat, in any order."""
         self.xp, self.device = tensor.xp, tensor.device
-        (self.kept,) = fold((tensor, tuple(n for n in range(tensor.ndim) if n not in axes)))
+        kept = tuple(n for n in range(tensor.ndim) if n not in axes)
+        (self.kept,) = fold((tensor, kept), limit=limit)
+        self.are_segments = is_sorted and self.kept.is_leading
 
     @cached_property
     def numbers(self) -> Array:
@@ -84,15 +88,18 @@ class SparseSlices:
 
     @cached_property
     def lengths(self) -> Array:
-        """Where the slices' entries are scattered, a reduction sets this."""
-        return row_lengths(self.indptr)
+        """Where the slices' entries are scattered, any reduction counts them and sets this."""
+        if self.are_segments:
+            return row_lengths(self.indptr)
+        numbers, extent = self.numbers, self.kept.extent
+        return self.device.reduce_scattered(plus, numbers, extent, numbers, VALUES)[1]
 
-    def _reduce(self, combine: Kernel, values: Array) -> Array:
+    def reduce(self, combine: Kernel, values: Array, terms: Terms = VALUES) -> Array:
         values = values.ravel()  # the real part of a complex array is not contiguous
-        if self.kept.is_leading:
-            return reduce_segments(combine, self.indptr, values)
+        if self.are_segments:
+            return reduce_segments(combine, self.indptr, values, terms)
         totals, self.lengths = self.device.reduce_scattered(
-            combine, self.numbers, self.kept.extent, values
+            combine, self.numbers, self.kept.extent, values, terms
         )
         return totals
 
@@ -103,16 +110,16 @@ class SparseSlices:
         return self.device.map_values(part, values, self.numbers)
 
     def sum(self, values: Array) -> Array:
-        return self._reduce(plus, values)
+        return self.reduce(plus, values)
 
     def max(self, values: Array) -> Array:
-        return self._reduce(larger, values)
+        return self.reduce(larger, values)
 
     def spread(self, per_slice: Array) -> Array:
         return gather(per_slice, self.numbers)
 
     def tensor(self, per_slice: Array) -> Tensor:
-        used = self.xp.flatnonzero(self.lengths)
+        used = self.xp.flatnonzero(self.lengths > 0)
         return Coo(self.kept.sizes, self.kept.coordinates(used), gather(per_slice, used))
 
 

@@ -104,6 +104,12 @@ def filled(pattern: Tensor, values: Array) -> Array:
     return out
 
 
+def is_stored(marks: Sparse, pattern: Tensor) -> Array:
+    """For each of the pattern's entries, in a flat array, whether `marks` stores its position."""
+    ones = marks.with_values(marks.xp.ones(marks.nnz, np.bool_))
+    return filled(pattern, sample(ones, pattern).values).ravel()
+
+
 def restrict(tensor: Tensor, pattern: Tensor) -> Tensor:
     """The pattern, holding the tensor's values."""
     return pattern.with_values(filled(pattern, sample(tensor, pattern).values))

@@ -1,8 +1,10 @@
 """The scalar functions that specialise kernels. They work on whole arrays too."""
 
+from typing import Any
+
 import numpy as np
 
-from spcli.kernels.kernel import Scalar, kernel
+from spcli.kernels.kernel import Kernel, Scalar, kernel
 
 
 @kernel
@@ -23,3 +25,17 @@ def times(a: Scalar, b: Scalar) -> Scalar:
 @kernel
 def larger(a: Scalar, b: Scalar) -> Scalar:
     return np.maximum(a, b)
+
+
+@kernel
+def smaller(a: Scalar, b: Scalar) -> Scalar:
+    return np.minimum(a, b)
+
+
+def neutral(combine: Kernel, dtype: np.dtype[Any]) -> Scalar:
+    """The number that changes no other under `plus`, `larger` or `smaller`."""
+    if combine is plus:
+        return -dtype.type(0)  # adding 0 would turn -0.0 into 0.0
+    if dtype.kind == "f":
+        return dtype.type(-np.inf if combine is larger else np.inf)
+    return dtype.type(np.iinfo(dtype).min if combine is larger else np.iinfo(dtype).max)

@@ -9,31 +9,35 @@ from spcli.kernels.device import device_of
 from spcli.kernels.dtypes import INT64, is_integral
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.scalars import plus
+from spcli.kernels.primitives.terms import VALUES, Terms
 
 
 @cache
-def term_reducer(combine: Kernel) -> Kernel:
+def term_reducer(combine: Kernel, formula: Kernel) -> Kernel:
     @kernel
-    def reduce_terms(values: Array, p: int, last: int, stride: int, out: Array, at: int) -> None:
-        """Combine the values p, p + stride, ... before `last` into out[at]."""
+    def reduce_terms(
+        values: Array, given: Array, segment: int,
+        p: int, last: int, stride: int, out: Array, at: int,
+    ) -> None:  # fmt: skip
+        """Combine the terms p, p + stride, ... before `last` of a segment into out[at]."""
         out[at] = 0
         if p < last:
-            out[at] = values[p]
+            out[at] = formula(values[p], given, segment)
             total = out[at]  # so it has the wide type
             p += stride
             while p < last:
-                total = combine(total, values[p])
+                total = combine(total, formula(values[p], given, segment))
                 p += stride
             out[at] = total
 
     return reduce_terms
 
 
-def reduce_segments(combine: Kernel, indptr: Array, values: Array) -> Array:
-    """Combine the values of each segment. An empty segment gives 0."""
+def reduce_segments(combine: Kernel, indptr: Array, values: Array, terms: Terms = VALUES) -> Array:
+    """Combine the terms of each segment. An empty segment gives 0."""
     if is_integral(values.dtype):
         values = values.astype(INT64, copy=False)
-    return device_of(values).reduce_segments(combine, indptr, values)
+    return device_of(values).reduce_segments(combine, indptr, values, terms)
 
 
 def segment_sums(indptr: Array, values: Array) -> Array:

@@ -7,17 +7,19 @@ from itertools import pairwise
 import numpy as np
 
 from spcli.kernels.dtypes import INT64, astype, magnitude, promote
-from spcli.kernels.layout import every_cell
+from spcli.kernels.layout import every_cell, to_csr, to_sparse
 from spcli.kernels.limits import limits
 from spcli.kernels.primitives.adjoint import products_along
 from spcli.kernels.primitives.contract import Subscripts, Term, contract, folded_matrices
+from spcli.kernels.primitives.coordinates import keep_entries
 from spcli.kernels.primitives.fold import from_matrix
 from spcli.kernels.primitives.join import join
 from spcli.kernels.primitives.largest import largest
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
+from spcli.kernels.primitives.sample import is_stored
 from spcli.kernels.primitives.take import take
-from spcli.kernels.tensor import INDEX_LIMIT, Shape, Sparse
+from spcli.kernels.tensor import INDEX_LIMIT, Shape, Sparse, Tensor
 
 LEAST_BLOCK = 1 << 22  # scalar products or dense cells that are held at once, if there is room
 BLOCK_ENTRY_BYTES = 64
@@ -39,7 +41,7 @@ def _cuts(x: Term, y: Term, subscript: Hashable, cells: int, budget: int) -> lis
     return [0, *(int(work.coords[0][cut]) for cut in cuts), size]
 
 
-def _fused(x: Term, y: Term, k: int) -> Sparse | None:
+def _fused(x: Term, y: Term, k: int, excluded: Sparse | None) -> Sparse | None:
     """The k largest entries straight from the accumulator; None if that cannot be done."""
     a, b = x.tensor, y.tensor
     if a.is_dense or b.is_dense or (a.ndim, b.ndim) != (2, 2):
@@ -48,14 +50,32 @@ def _fused(x: Term, y: Term, k: int) -> Sparse | None:
     if dtype == INT64 and magnitude(a) * magnitude(b) * a.shape[1] >= INDEX_LIMIT:
         return None  # an overflow would show only in the whole product
     left, right, rows, columns = folded_matrices(a, b)
-    best = a.device.top_k_product(astype(left, dtype), astype(right, dtype), k)
+    if excluded is not None:
+        if not excluded.shape == (a.shape[0], b.shape[1]) == (left.rows, right.width):
+            return None  # it is broadcast, or the factors' indices have been numbered anew
+        excluded = to_csr(excluded)
+    best = a.device.top_k_product(astype(left, dtype), astype(right, dtype), k, excluded)
     return None if best is None else from_matrix(best, rows, columns)
 
 
-def top_k_of_product(x: Term, y: Term, subscripts: Subscripts, shape: Shape, k: int) -> Sparse:
-    """For factors with at least two axes, with the subscripts that matmul gives them."""
+def _best(product: Tensor, k: int, excluded: Tensor | None) -> Sparse:
+    if excluded is None:
+        return largest(every_cell(product), k)
+    if product.device is not excluded.device:  # it was too large to stay there
+        excluded = excluded.moved(excluded.device.download)
+    allowed = ~is_stored(to_sparse(excluded), product)
+    return largest(keep_entries(every_cell(product), allowed), k)
+
+
+def top_k_of_product(
+    x: Term, y: Term, subscripts: Subscripts, shape: Shape, k: int, excluded: Sparse | None
+) -> Sparse:
+    """For factors with at least two axes, with the subscripts that matmul gives them.
+
+    The positions that `excluded` stores take no part. It broadcasts to the product.
+    """
     x, y = _in_order(x, "ik"), _in_order(y, "kj")
-    if (best := _fused(x, y, k)) is not None:
+    if (best := _fused(x, y, k, excluded)) is not None:
         return best
     a, b = x.tensor, y.tensor
     axis = max(range(-2, -a.ndim - 1, -1), key=a.shape.__getitem__)  # i, or a longer batch axis
@@ -64,7 +84,7 @@ def top_k_of_product(x: Term, y: Term, subscripts: Subscripts, shape: Shape, k: 
     room = min(a.device.free_memory(), limits().memory) // BLOCK_ENTRY_BYTES + 1
     budget = min(max(LEAST_BLOCK, 2 * (a.nnz + b.nnz)), room)
     if a.shape[axis] != shape[place]:  # A is broadcast along it, so there is nothing to cut
-        return largest(every_cell(contract(x, y, subscripts, shape)), k)
+        return _best(contract(x, y, subscripts, shape), k, excluded)
 
     def best_of(part: range) -> Sparse:
         left, right = (
@@ -74,7 +94,10 @@ def top_k_of_product(x: Term, y: Term, subscripts: Subscripts, shape: Shape, k: 
             for t in (x, y)
         )
         own = (*shape[:place], len(part), *shape[place + 1 :])
-        return largest(every_cell(contract(left, right, subscripts, own)), k)
+        dropped: Tensor | None = excluded
+        if excluded is not None and excluded.ndim >= -axis and excluded.shape[axis] != 1:
+            dropped = take(excluded, excluded.ndim + axis, part)
+        return _best(contract(left, right, subscripts, own), k, dropped)
 
     cuts = _cuts(x, y, subscript, math.prod(shape), budget)
     return join([best_of(range(*span)) for span in pairwise(cuts)], place)

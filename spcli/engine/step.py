@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from spcli.engine.blocks import MemoryRows, Rows, placed_entries
+from spcli.engine.blocks import MemoryRows, Piece, Rows, placed_entries
 from spcli.engine.cuts import Cut, Way, ways, whole_need
 from spcli.engine.plan import Step, described
 from spcli.engine.storage import Storage
@@ -157,12 +157,14 @@ class StepRun:
         self.storage.open(value)
         accumulator = self.op.accumulator(self.specs)
         assert accumulator is not None
+
+        def pieces() -> Iterator[Piece]:
+            for piece in self.storage.pieces(value):
+                with self.storage.timing(self.origin):  # of what the accumulator does with it
+                    yield piece
+
         with self.storage.reserving(accumulator.nbytes):
-            for first, piece in self.storage.pieces(value):
-                with self.storage.timing(self.origin):
-                    accumulator.add(first, piece)
-            with self.storage.timing(self.origin):
-                return MemoryRows(accumulator.result())
+            return MemoryRows(accumulator.result(pieces))
 
     def moved(self) -> Rows:
         (value,) = self.inputs

@@ -8,10 +8,14 @@ from spcli.engine.expression import Node
 from spcli.kernels.errors import Refusal
 from spcli.kernels.ops import OPS, op_class
 from spcli.kernels.ops.base import Op, Option
-from spcli.kernels.ops.map import FUNCTIONS
 
-MAP_FUNCTIONS = (*FUNCTIONS, "pow")
-NAMES = (*OPS, *MAP_FUNCTIONS, "eye", "full")
+# A function that an op takes as its FUNCTION -> that op.
+OP_OF_FUNCTION = {
+    function: name
+    for name in ("map", "reduce")
+    for function in op_class(name).options()["function"].kind
+}
+NAMES = (*OPS, *OP_OF_FUNCTION, "eye", "full")
 EXPECTED = {
     "flag": "True or False",
     "int": "a whole number",

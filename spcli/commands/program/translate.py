@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spcli.commands.program.functions import MAP_FUNCTIONS, bound, in_keywords, plain, setting
+from spcli.commands.program.functions import OP_OF_FUNCTION, bound, in_keywords, plain, setting
 from spcli.commands.program.syntax import CONSTANTS, MOST_STEPS, OPERATORS, TESTS, Checker
 from spcli.commands.words.settings import resolved
 from spcli.engine.expression import Leaf, Node, Origin
@@ -222,14 +222,14 @@ class Translation:
     def call(self, node: ast.expr, name: str, arguments: list[Any], /, **keywords: Any) -> Node:
         if name in ("eye", "full"):
             return self.made(node, name, arguments, keywords)
-        if name == "map" and arguments and isinstance(arguments[0], str):
+        if name in ("map", "reduce") and arguments and isinstance(arguments[0], str):
             keywords["function"], *arguments = arguments
-        elif name in MAP_FUNCTIONS:
+        elif name in OP_OF_FUNCTION:
             if "function" in keywords:
                 raise Refusal(f"{name} has no keyword 'function'")
             if name == "pow" and len(arguments) == 2:
                 keywords["exponent"] = arguments.pop()
-            name, keywords["function"] = "map", name
+            name, keywords["function"] = OP_OF_FUNCTION[name], name
         elif name == "slice":
             return self.sliced(node, arguments, keywords)
         self.note_settings(list(keywords.values()))

@@ -1,0 +1,106 @@
+"""The least or greatest value of each slice of a tally, and where it first occurs.
+
+`combine` is `smaller` or `larger`. As in NumPy, NaN beats any number, and complex numbers are
+ordered by their real parts first.
+"""
+
+import math
+
+import numpy as np
+
+from spcli.kernels.dtypes import INT64, is_integral
+from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.partition import Batch
+from spcli.kernels.primitives.rows import compress_rows
+from spcli.kernels.primitives.scalars import larger, neutral, smaller
+from spcli.kernels.primitives.segments import segment_sums
+from spcli.kernels.primitives.tally import Tally
+
+NOWHERE = np.int64(np.iinfo(INT64).max)  # after any position
+TOP_BIT = np.uint64(1 << 63)
+
+
+def ties(values: Array, peaks: Array) -> Array:
+    """Where the values are their slices' peaks. A NaN always is."""
+    found: Array = values == peaks
+    return found if is_integral(values.dtype) else found | (values != values)
+
+
+def _with_zeros(tally: Tally, combine: Kernel, stored: Array, has_zeros: Array) -> Array:
+    zero = stored.dtype.type(0)
+    zero_wins = has_zeros & (stored < zero if combine is larger else stored > zero)
+    peaks: Array = tally.device.xp.where(zero_wins, zero, stored)
+    return peaks
+
+
+def _complex_peaks(tally: Tally, combine: Kernel) -> Array:
+    xp, loser = tally.device.xp, float(neutral(combine, np.dtype(np.float64)))
+
+    def real_parts(batch: Batch) -> Array:
+        parts: Array = xp.where(batch.values != batch.values, math.nan, batch.values.real)
+        return parts
+
+    def imaginary_parts(batch: Batch) -> Array:
+        """Of the entries that have the best real part."""
+        return batch.combined(lambda x, best: xp.where(x.real == best, x.imag, loser), real)
+
+    real = tally.reduce(combine, real_parts)
+    real = _with_zeros(tally, combine, real, tally.absent > 0)
+    imag = tally.reduce(combine, imaginary_parts)
+    imag = _with_zeros(tally, combine, imag, (tally.absent > 0) & (real == 0))
+    parts = tally.device.empty((real.size, 2), np.float64)
+    parts[:, 0], parts[:, 1] = real, xp.where(real != real, real, imag)
+    return parts.view(np.complex128).ravel()
+
+
+def peaks(tally: Tally, combine: Kernel) -> Array:
+    """In the tensor's own type. A slice with no values gives 0."""
+    if tally.dtype.kind == "c":
+        return _complex_peaks(tally, combine).astype(tally.dtype, copy=False)
+    if tally.dtype == np.uint64:  # as int64, its upper half would come first
+        shifted = tally.reduce(combine, lambda batch: (batch.values - TOP_BIT).view(INT64))
+        stored = tally.device.xp.where(
+            tally.lengths > 0, shifted.view(np.uint64) + TOP_BIT, np.uint64(0)
+        )
+    else:
+        stored = tally.reduce(combine, lambda batch: batch.values)
+    has_zeros = tally.lengths < tally.sizes
+    return _with_zeros(tally, combine, stored, has_zeros).astype(tally.dtype, copy=False)
+
+
+def _first_absent(tally: Tally, wanted: Array) -> Array:
+    """For the wanted slices, how many of their first cells are all stored."""
+    device, xp = tally.device, tally.device.xp
+    count = tally.lengths.size
+    leading = device.zeros(count, INT64)
+    reach = xp.where(wanted, tally.lengths, 0)  # no later entry can be among those cells
+    for batch in tally.batches():
+        near = xp.flatnonzero(batch.combined(lambda _, end, at: at < end, reach, batch.positions))
+        slots = gather(batch.slots, near)
+        order = device.argsort(slots, count)
+        slots, positions = gather(slots, order), gather(batch.positions, gather(near, order))
+        indptr = compress_rows(slots, count)
+        # Positions ascend, so after a gap none is ever the next one again.
+        expected = gather(leading - indptr[:-1], slots) + xp.arange(slots.size)
+        leading += segment_sums(indptr, positions == expected)
+    return leading
+
+
+def peak_positions(tally: Tally, combine: Kernel) -> Array:
+    """In each slice, or along the axis if that is grouped. A slice with no values gives -1."""
+    xp, best = tally.device.xp, peaks(tally, combine)
+
+    def if_tied(values: Array, own_best: Array, positions: Array) -> Array:
+        chosen: Array = xp.where(ties(values, own_best), positions.astype(INT64), NOWHERE)
+        return chosen
+
+    first = tally.reduce(smaller, lambda batch: batch.combined(if_tied, best, batch.positions))
+    zero_is_best = (best == 0) & (tally.lengths > 0) & (tally.lengths < tally.sizes)
+    if bool(zero_is_best.any()):
+        first = xp.where(zero_is_best, xp.minimum(first, _first_absent(tally, zero_is_best)), first)
+    if grouping := tally.partition.grouping:
+        members = tally.device.upload(grouping.members)
+        first = gather(members, tally.of_groups(grouping.starts) + first)
+    found: Array = xp.where(tally.sizes > 0, first, -1)
+    return found
