@@ -51,6 +51,8 @@ template <class T> struct complex {
   T re, im;
   complex(T re = 0, T im = 0) : re(re), im(im) {}
   template <class U> complex(complex<U> z) : re(z.re), im(z.im) {}
+  bool operator==(complex z) const { return re == z.re && im == z.im; }
+  bool operator!=(complex z) const { return !(*this == z); }
   complex operator+(complex z) const { return {re + z.re, im + z.im}; }
   complex operator-(complex z) const { return {re - z.re, im - z.im}; }
   complex operator*(complex z) const { return {re * z.re - im * z.im, re * z.im + im * z.re}; }

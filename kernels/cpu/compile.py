@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 from spcli.kernels.cpu import intrinsics
 from spcli.kernels.kernel import Kernel, is_kernel, rebind
+from spcli.kernels.primitives import scalars
 
 I1, I8, I32, I64, I128 = map(ir.IntType, (1, 8, 32, 64, 128))
 
@@ -82,6 +83,22 @@ def _prefetch(context: Any, array: Any, at: Any) -> Any:
     return _instruction(types.void(array, types.int64), emit)
 
 
+def _extreme(of_floats: str, of_integers: str) -> Kernel:
+    """LLVM's own, which let NaN win as NumPy's do. Unlike with those, a loop of them vectorises."""
+
+    def extreme(context: Any, a: Any, b: Any) -> Any:
+        is_float = isinstance(a, types.Float)
+        kind, name = (types.float64, of_floats) if is_float else (types.int64, of_integers)
+
+        def emit(build: Any, x: Any, y: Any) -> Any:
+            signature = ir.FunctionType(x.type, [x.type, x.type])
+            return build.call(build.module.declare_intrinsic(name, [x.type], signature), [x, y])
+
+        return _instruction(kind(kind, kind), emit)
+
+    return extreme
+
+
 def _fetch_add(context: Any, counter: Any, amount: Any) -> Any:
     def emit(build: Any, address: Any, value: Any) -> Any:
         return build.atomic_rmw("add", address, value, "monotonic")
@@ -98,6 +115,8 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.load_word: _load_word,
     intrinsics.store_word: _store_word,
     intrinsics.prefetch: _prefetch,
+    scalars.larger: _extreme("llvm.maximum", "llvm.smax"),
+    scalars.smaller: _extreme("llvm.minimum", "llvm.smin"),
 }
 
 # Each thread calls this once, and claims runs of slices from the shared counter. Long runs first

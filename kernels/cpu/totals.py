@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.segments import LONGEST_PIECE, reduce_in_order
 from spcli.kernels.cpu.threads import map_in_background
 from spcli.kernels.dtypes import INT64, is_integral, widest
@@ -26,41 +27,60 @@ from spcli.kernels.tensor import DType
 if TYPE_CHECKING:
     from spcli.kernels.cpu.device import Cpu
 
-CHUNK = 1 << 18  # entries that the counting thread hands over at a time
+CHUNK = 1 << 19  # entries that the counting thread hands over at a time
+STRIDE = 8  # entries, of which the compiler unrolls the loop
+LOOKAHEAD = 512  # entries. Amid scattered writes, the hardware does not fetch a stream in time
+
+
+@kernel
+def count_term(p: int, slots: Array, filled: Array, starts: Array, found: Array) -> None:
+    slot = slots[p]
+    if filled[slot] == LONGEST_PIECE:
+        filled[slot] = 0
+        starts[found[0]] = p
+        found[0] += 1
+    filled[slot] += 1
 
 
 @kernel
 def find_piece_starts(
-    _: int, entries: int, slots: Array, filled: Array, starts: Array, found: Array
+    p: int, end: int, slots: Array, filled: Array, starts: Array, found: Array
 ) -> None:
     """List the entries for which their slot's last piece, of `filled` terms, has no more room."""
-    for p in range(entries):
-        slot = slots[p]
-        if filled[slot] == LONGEST_PIECE:
-            filled[slot] = 0
-            starts[found[0]] = p
-            found[0] += 1
-        filled[slot] += 1
+    while p + STRIDE <= end:
+        prefetch(slots, p + 2 * LOOKAHEAD)
+        for n in range(STRIDE):
+            count_term(p + n, slots, filled, starts, found)
+        p += STRIDE
+    for rest in range(p, end):
+        count_term(rest, slots, filled, starts, found)
 
 
 @cache
 def _adder(combine: Kernel, formula: Kernel) -> Kernel:
     @kernel
+    def add_term(slot: int, value: Scalar, given: Array, latest: Array) -> None:
+        latest[slot] = combine(latest[slot], formula(value, given, slot))
+
+    @kernel
     def add_terms(
-        _: int, entries: int, slots: Array, values: Array, given: Array,
+        p: int, end: int, slots: Array, values: Array, given: Array,
         new_pieces: int, starts: Array, nothing: Scalar, latest: Array, earlier: Array,
     ) -> None:  # fmt: skip
-        first = 0
-        for n in range(new_pieces + 1):
-            last = starts[n] if n < new_pieces else entries
-            for p in range(first, last):
-                slot = slots[p]
-                latest[slot] = combine(latest[slot], formula(values[p], given, slot))
-            if n < new_pieces:
-                slot = slots[last]
-                earlier[slot] = combine(earlier[slot], latest[slot])
-                latest[slot] = nothing
-            first = last
+        for piece in range(new_pieces + 1):
+            last = starts[piece] if piece < new_pieces else end
+            while p + STRIDE <= last:
+                prefetch(values, p + LOOKAHEAD)
+                prefetch(slots, p + 2 * LOOKAHEAD)
+                for n in range(STRIDE):
+                    add_term(slots[p + n], values[p + n], given, latest)
+                p += STRIDE
+            while p < last:
+                add_term(slots[p], values[p], given, latest)
+                p += 1
+            if piece < new_pieces:
+                earlier[slots[p]] = combine(earlier[slots[p]], latest[slots[p]])
+                latest[slots[p]] = nothing
 
     return add_terms
 

@@ -183,8 +183,12 @@ class Op(ABC):
         return True
 
     def spread_axes(self, operands: Specs) -> Axes:
-        """Of one operand: the axes that the result lacks, and along which G is merely repeated."""
+        """Of one operand: the reduced axes along which the gradient needs G, but no other entry."""
         return ()
+
+    def for_spread_part(self, operands: Specs, part: range) -> "Op":
+        """The op whose gradient is this one's, for this part of one of those axes."""
+        return self
 
     def frozen(self, operands: Specs) -> "Op | None":
         """For an op whose pattern depends on values: one that takes that result as its mask."""

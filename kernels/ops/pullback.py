@@ -88,7 +88,7 @@ class Pullback(Op):
     def for_part(self, operands: Specs, axis: int, part: range) -> Op:
         own = self.own_operands(operands)
         if axis in self.op.spread_axes(own):
-            return self
+            return self.replace(op=self.op.for_spread_part(own, part))
         place = next(n for n, x in enumerate(self.op.axes(own)) if (self.wrt, axis) in x.sources)
         return self.replace(op=self.op.for_part(own, place, part))
 

@@ -32,6 +32,7 @@ class Statistic(ABC):
 
     settings: ClassVar[tuple[str, ...]] = ()  # the options that it is made with
     is_differentiable: ClassVar[bool] = True
+    sorting_bytes: ClassVar[int] = 0  # for each entry, beyond what any statistic needs
 
     def check(self, partition: Partition, stored: bool) -> None:
         """Refuse slices for which it has no value."""
@@ -196,6 +197,7 @@ class Min(Max):
 
 class Argmax(Max):
     is_differentiable = False
+    sorting_bytes = 32  # to find the first absent cell
 
     def check(self, partition: Partition, stored: bool) -> None:
         super().check(partition, stored)

@@ -2,6 +2,7 @@
 
 from spcli.kernels.dtypes import promote
 from spcli.kernels.kernel import Array
+from spcli.kernels.ops.axes import Groups
 from spcli.kernels.ops.base import Op, Operands, Specs
 from spcli.kernels.ops.reduction import Reduction, for_entries
 from spcli.kernels.primitives.moments import sums
@@ -41,4 +42,9 @@ class Sum(Reduction):
         return a.with_values(for_entries(a, tally, self.weights(g, tally, operands).values))
 
     def spread_axes(self, operands: Specs) -> Axes:
-        return () if self.by else self.reduced(operands)
+        return self.reduced(operands)
+
+    def for_spread_part(self, operands: Specs, part: range) -> Op:
+        if not self.by:
+            return self
+        return self.replace(by=Groups(self.by.codes[part.start : part.stop], self.by.size))

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from spcli.kernels.dtypes import INT64, is_integral
-from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.dtypes import INT64
+from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.partition import Batch
 from spcli.kernels.primitives.rows import compress_rows
@@ -17,20 +17,33 @@ from spcli.kernels.primitives.scalars import larger, neutral, smaller
 from spcli.kernels.primitives.segments import segment_sums
 from spcli.kernels.primitives.tally import Tally
 
-NOWHERE = np.int64(np.iinfo(INT64).max)  # after any position
+NOWHERE = (1 << 63) - 1  # after any position
 TOP_BIT = np.uint64(1 << 63)
 
 
-def ties(values: Array, peaks: Array) -> Array:
-    """Where the values are their slices' peaks. A NaN always is."""
-    found: Array = values == peaks
-    return found if is_integral(values.dtype) else found | (values != values)
+@kernel
+def positions_of_peaks(
+    begin: int, end: int, values: Array, slots: Array, positions: Array, best: Array, out: Array
+) -> None:
+    """An entry's position if it is its slice's peak, as a NaN always is; otherwise NOWHERE."""
+    for p in range(begin, end):
+        is_peak = (values[p] == best[slots[p]]) | (values[p] != values[p])
+        out[p] = np.int64(positions[p]) if is_peak else NOWHERE
+
+
+@kernel
+def mark_within(
+    begin: int, end: int, slots: Array, positions: Array, reach: Array, out: Array
+) -> None:
+    for p in range(begin, end):
+        out[p] = positions[p] < reach[slots[p]]
 
 
 def _with_zeros(tally: Tally, combine: Kernel, stored: Array, has_zeros: Array) -> Array:
     zero = stored.dtype.type(0)
     zero_wins = has_zeros & (stored < zero if combine is larger else stored > zero)
     peaks: Array = tally.device.xp.where(zero_wins, zero, stored)
+    peaks += zero  # so that a tie of 0.0 and -0.0 always gives 0.0
     return peaks
 
 
@@ -43,7 +56,9 @@ def _complex_peaks(tally: Tally, combine: Kernel) -> Array:
 
     def imaginary_parts(batch: Batch) -> Array:
         """Of the entries that have the best real part."""
-        return batch.combined(lambda x, best: xp.where(x.real == best, x.imag, loser), real)
+        is_best = batch.values.real == gather(real, batch.slots)
+        parts: Array = xp.where(is_best, batch.values.imag, loser)
+        return parts
 
     real = tally.reduce(combine, real_parts)
     real = _with_zeros(tally, combine, real, tally.absent > 0)
@@ -60,9 +75,7 @@ def peaks(tally: Tally, combine: Kernel) -> Array:
         return _complex_peaks(tally, combine).astype(tally.dtype, copy=False)
     if tally.dtype == np.uint64:  # as int64, its upper half would come first
         shifted = tally.reduce(combine, lambda batch: (batch.values - TOP_BIT).view(INT64))
-        stored = tally.device.xp.where(
-            tally.lengths > 0, shifted.view(np.uint64) + TOP_BIT, np.uint64(0)
-        )
+        stored = (shifted.view(np.uint64) + TOP_BIT) * (tally.lengths > 0)
     else:
         stored = tally.reduce(combine, lambda batch: batch.values)
     has_zeros = tally.lengths < tally.sizes
@@ -76,7 +89,10 @@ def _first_absent(tally: Tally, wanted: Array) -> Array:
     leading = device.zeros(count, INT64)
     reach = xp.where(wanted, tally.lengths, 0)  # no later entry can be among those cells
     for batch in tally.batches():
-        near = xp.flatnonzero(batch.combined(lambda _, end, at: at < end, reach, batch.positions))
+        marks = device.empty(batch.values.size, np.bool_)
+        arrays = batch.slots, batch.positions, reach, marks
+        device.launch(mark_within, marks.size, *arrays, step=device.bulk_size)
+        near = xp.flatnonzero(marks)
         slots = gather(batch.slots, near)
         order = device.argsort(slots, count)
         slots, positions = gather(slots, order), gather(batch.positions, gather(near, order))
@@ -89,13 +105,15 @@ def _first_absent(tally: Tally, wanted: Array) -> Array:
 
 def peak_positions(tally: Tally, combine: Kernel) -> Array:
     """In each slice, or along the axis if that is grouped. A slice with no values gives -1."""
-    xp, best = tally.device.xp, peaks(tally, combine)
+    device, xp, best = tally.device, tally.device.xp, peaks(tally, combine)
 
-    def if_tied(values: Array, own_best: Array, positions: Array) -> Array:
-        chosen: Array = xp.where(ties(values, own_best), positions.astype(INT64), NOWHERE)
-        return chosen
+    def candidates(batch: Batch) -> Array:
+        out = device.empty(batch.values.size, INT64)
+        arrays = batch.values, batch.slots, batch.positions, best, out
+        device.launch(positions_of_peaks, out.size, *arrays, step=device.bulk_size)
+        return out
 
-    first = tally.reduce(smaller, lambda batch: batch.combined(if_tied, best, batch.positions))
+    first = tally.reduce(smaller, candidates)
     zero_is_best = (best == 0) & (tally.lengths > 0) & (tally.lengths < tally.sizes)
     if bool(zero_is_best.any()):
         first = xp.where(zero_is_best, xp.minimum(first, _first_absent(tally, zero_is_best)), first)

@@ -13,10 +13,10 @@ from spcli.kernels.dtypes import (
     widest,
 )
 from spcli.kernels.errors import Refusal
-from spcli.kernels.kernel import Array
+from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.partition import Batch
 from spcli.kernels.primitives.scalars import larger, plus
-from spcli.kernels.primitives.tally import Tally, Values
+from spcli.kernels.primitives.tally import Tally, Values, WholeTally
 from spcli.kernels.primitives.terms import (
     Terms,
     absolute_value,
@@ -104,5 +104,23 @@ def norms(tally: Tally, order: float) -> Array:
     return roots
 
 
+@kernel
+def find_zero(begin: int, end: int, values: Array, found: Array) -> None:
+    zeros = 0
+    for p in range(begin, end):
+        zeros += values[p] == 0
+    if zeros > 0:
+        found[0] = 1
+
+
+def _stores_zeros(batch: Batch) -> bool:
+    found = batch.device.zeros(1, np.int64)
+    batch.device.launch(find_zero, batch.values.size, batch.values, found)
+    return bool(found[0])
+
+
 def nonzeros(tally: Tally) -> Array:
+    has_pointers = isinstance(tally, WholeTally) and tally.slices.are_segments
+    if has_pointers and tally.dtype.kind != "c" and not any(map(_stores_zeros, tally.batches())):
+        return tally.lengths
     return tally.reduce(plus, reals, Terms(one_if_nonzero)).astype(np.int64)

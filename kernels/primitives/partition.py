@@ -1,7 +1,6 @@
 """Which slice of a reduction each entry belongs to, and where in that slice it lies."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -123,11 +122,3 @@ class Batch:
         if not self.partition.reduced:
             return self.device.zeros(self.values.size, np.int32)
         return ravel(self._indices(self.partition.reduced), self.partition.reduced_sizes)
-
-    def combined(self, function: Callable[..., Array], per_slice: Array, *more: Array) -> Array:
-        """function(each entry's value, that of its slice, *more), with no large temporary array."""
-
-        def part(values: Array, slots: Array, *rest: Array) -> Array:
-            return function(values, self.device.xp.take(per_slice, slots), *rest)
-
-        return self.device.map_values(part, self.values, self.slots, *more)

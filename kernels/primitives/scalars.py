@@ -24,6 +24,7 @@ def times(a: Scalar, b: Scalar) -> Scalar:
 
 @kernel
 def larger(a: Scalar, b: Scalar) -> Scalar:
+    """In a kernel, `a` is int64 or float64. Of 0.0 and -0.0, it may give either."""
     return np.maximum(a, b)
 
 

@@ -159,7 +159,8 @@ def cusparse_engines(step: PeerOp, layout: str, device: str) -> Iterator[Engine]
         cupy.cuda.runtime.deviceSynchronize()
         return result
 
-    if step.name in ("add", "sub", "mul", "transpose", "sum", "matmul") and step.mask is None:
+    is_plain = step.mask is None and not step.op.settings.get("by")
+    if step.name in ("add", "sub", "mul", "transpose", "sum", "matmul") and is_plain:
         operands = [convert(to_scipy(x)) for x in step.operands]
         probe = partial(pool_peak, cupy, run)
         yield Engine("cusparse", run, lambda x: from_scipy(x.get()), device, probe=probe)

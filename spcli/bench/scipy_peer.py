@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from spcli.bench import scipy_reductions
 from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import astype, promote
 from spcli.kernels.layout import to_sparse
@@ -126,7 +127,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "div": lambda op, a, b: a / b,
     "matmul": lambda op, a, b, *mask: _sampled(op, a, b, *mask) if mask else _product(op, a, b),
     "addmm": lambda op, c, a, b: op.beta * c + op.alpha * (a @ b),
-    "sum": lambda op, a: a.sum(op.axis[0] if op.axis and len(op.axis) < a.ndim else None),
+    "sum": scipy_reductions.summed,
+    "reduce": scipy_reductions.reduced,
     "map": _map,
     "softmax": _softmax,
     "normalize": _normalize,
@@ -152,11 +154,11 @@ def _has_formula(name: str, op: Any, operands: Sequence[Tensor], mask: Tensor | 
         name in ("add", "sub") and any(not x.is_dense for x in operands)
         and a.shape != operands[1].shape,
         name == "div" and not (operands[1].is_dense and operands[1].values.all()),
-        name == "matmul" and bool(op.top_k),
+        name == "matmul" and op.selection is not None,
         name == "map" and not (op.function in ENTRYWISE or hasattr(np, op.function)),
         name == "map" and (op.function == "pow" or not (a.is_dense or is_sparse_matrix)),
         name in ("softmax", "normalize", "concat", "select") and not is_sparse_matrix,
-        name == "sum" and (op.keepdims or 1 < len(op.summed(operands)) < a.ndim),
+        name in ("sum", "reduce") and not scipy_reductions.has_formula(name, op, a),
         name == "softmax" and op.axis not in (-1, 1),
         name == "select" and used != {"tril"},
         name == "transpose" and op.permutation(operands) == (0, 1),
@@ -186,7 +188,7 @@ class PeerOp(NamedTuple):
 def peer_op(op: Op, inputs: Sequence[Tensor]) -> PeerOp | None:
     """None if no formula means the same, or if its arrays would be too large."""
     name, operands = NAMES.get(type(op)), op.without_options(inputs)
-    mask = inputs[-1] if len(inputs) > len(operands) else None
+    mask = inputs[op.place_of("mask", inputs)] if op.settings.get("mask") else None
     sizes = [size for x in inputs for size in x.shape]
     sizes += [x.cells for x in operands if x.ndim > 2 and name == "mul"]  # SciPy flattens them
     if not name or max(sizes, default=0) > MOST_PEER_POINTERS:
@@ -195,6 +197,8 @@ def peer_op(op: Op, inputs: Sequence[Tensor]) -> PeerOp | None:
         return None
     if name not in MOVERS:  # peers neither widen integers nor count with bools
         dtype = promote(operands)
+        if name == "reduce":
+            dtype = np.result_type(dtype, op.infer(inputs).dtype) if dtype.kind == "i" else dtype
         operands = [x if isinstance(x, Number) else astype(x, dtype) for x in operands]
     if name == "reshape":  # to SciPy, a size of 0 is not a copy of the operand's
         op = op.replace(sizes=op.infer(inputs).shape)

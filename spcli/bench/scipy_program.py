@@ -7,7 +7,7 @@ from spcli.bench.expressions import tensor_of
 from spcli.bench.scipy_peer import FORMULAS, PeerOp, ones_on, peer_op
 from spcli.engine.expression import Node, ancestry
 from spcli.kernels.layout import to_dense
-from spcli.kernels.ops.sum import Sum
+from spcli.kernels.ops.reduction import Reduction
 from spcli.kernels.tensor import Number, Tensor
 
 Formula = Callable[[dict[Node, Any]], Any]  # of the values of earlier steps
@@ -40,7 +40,8 @@ def _formula(node: Node, step: PeerOp) -> Formula:
 
 def _computed_patterns(node: Node, step: PeerOp, inputs: list[Tensor]) -> list[Tensor]:
     """The results of earlier steps whose stored positions matter here, beside their values."""
-    first = 0 if step.name == "softmax" else len(step.operands)
+    moves_zero = step.name == "map" and step.op.function in ("exp", "log")
+    first = 0 if moves_zero or step.name == "softmax" else len(step.operands)
     pairs = zip(node.inputs[first:], inputs[first:], strict=True)
     return [tensor for source, tensor in pairs if not _is_given(source)]
 
@@ -63,7 +64,7 @@ def scipy_program(result: Node) -> Callable[[], Any] | None:
         return values.get(result)
 
     formulas: dict[Node, Formula] = {}
-    has_sparse_sum = any(isinstance(x.op, Sum) and not x.spec.is_dense for x in steps)
+    has_sparse_sum = any(isinstance(x.op, Reduction) and not x.spec.is_dense for x in steps)
 
     def translate(node: Node, values: dict[Node, Tensor]) -> Tensor | None:
         assert node.op is not None

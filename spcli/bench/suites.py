@@ -3,21 +3,25 @@
 Inputs are functions, so that none is made for a case that `--only` leaves out.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
 from spcli.bench.expressions import applied, computed
-from spcli.bench.inputs import MILLION, dense, matrix
+from spcli.bench.inputs import MILLION, dense, matrix, sparse
 from spcli.bench.measure import Case
 from spcli.bench.op_cases import Field, Gradient, expression_case, gradient_case
 from spcli.engine.expression import Graph, Leaf, Node
 from spcli.engine.gradient import gradient
+from spcli.kernels.ops.axes import Groups
 from spcli.kernels.tensor import Number, Tensor
 
 PRODUCT, STREAMING, MASKED = "sparse @ sparse", "sparse @ dense, add, mul, transpose", "masked"
+REDUCTIONS = "reductions"
 COLUMNS = 64  # of a dense operand
+GROUPS = 20
 
 
 def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
@@ -95,8 +99,6 @@ def others(entries: int, field: Field) -> Iterator[Case]:
         "A - B": lambda: applied("sub", a(), b()),
         "A / 3": lambda: applied("div", a(), Number(3)),
         "2 A + A @ B": lambda: applied("addmm", a(), a(), b(), beta=2),
-        "row sums": lambda: applied("sum", a(), axis=(1,)),
-        "column sums": lambda: applied("sum", a(), axis=(0,)),
         "log1p": lambda: applied("map", a(), function="log1p"),
         "softmax": lambda: applied("softmax", a()),
         "normalize": lambda: applied("normalize", a()),
@@ -107,6 +109,30 @@ def others(entries: int, field: Field) -> Iterator[Case]:
         "CSR to COO": lambda: applied("convert", a()),
     }
     return _cases(ops, "uniform", field)
+
+
+def reductions(kind: str, entries: int, field: Field) -> Iterator[Case]:
+    """The kind `cells` has the long rows of a single-cell matrix."""
+
+    @cache
+    def a() -> Tensor:
+        side = math.isqrt(10 * entries)
+        return sparse((side, 2 * side), entries) if kind == "cells" else matrix(kind, entries)
+
+    def reduction(function: str, axis: int, is_grouped: bool = False) -> Node:
+        codes = np.random.default_rng(0).permutation(a().shape[axis]) % GROUPS
+        by = Groups(codes, GROUPS) if is_grouped else None
+        if function == "sum":
+            return applied("sum", a(), axis=(axis,), by=by)
+        return applied("reduce", a(), function=function, axis=(axis,), by=by)
+
+    ops: dict[str, Callable[[], Node]] = {}
+    for axis, line in enumerate(("column", "row")):
+        for function in ("sum", "mean", "var", "max", "argmin", "count", "norm"):
+            ops[f"{line} {function}"] = partial(reduction, function, axis)
+        for function in ("sum", "mean"):
+            ops[f"{line} {function} by groups"] = partial(reduction, function, axis, True)
+    return _cases(ops, kind, field, REDUCTIONS)
 
 
 def _gradient(result: Node, wrt: int) -> Gradient:
@@ -143,6 +169,7 @@ def quick(field: Field) -> Iterator[Case]:
     yield from streaming("uniform", entries, field)
     yield from masked(entries, field)
     yield from others(entries, field)
+    yield from reductions("cells", entries, field)
     yield from gradients("uniform", entries // 4, field)
 
 
@@ -164,5 +191,7 @@ def large(field: Field) -> Iterator[Case]:
         yield from streaming(kind, (2 if kind in ("hypersparse", "3-D") else 5) * MILLION, field)
     yield from masked(3 * MILLION, field)
     yield from others(2 * MILLION, field)
+    for kind in ("cells", "uniform"):
+        yield from reductions(kind, 10 * MILLION, field)
     for kind in ("mesh27", "uniform"):
         yield from gradients(kind, MILLION, field)
