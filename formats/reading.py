@@ -43,7 +43,7 @@ class Opened(NamedTuple):
 
     format: str  # its name in FORMATS
     contents: Contents
-    source: Source
+    compression: str = ""
 
     def stored(self, member: str) -> Stored:
         names = self.contents.names
@@ -61,11 +61,13 @@ class Opened(NamedTuple):
 
 def open_source(source: Source) -> Opened:
     found = recognise(source)
-    return Opened(found.name, found.module.contents(source), source)
+    return Opened(found.name, found.module.contents(source), source.compression)
 
 
 def open_path(path: str) -> Opened:
     """`-` is standard input. The file is closed when nothing refers to it any more."""
+    if path != "-" and os.path.isdir(path):
+        return Opened("10x", FORMATS["10x"].module.contents(path))
     if path != "-":
         return open_source(Source.of_file(open(path, "rb"), path))
     if sys.stdin.isatty():

@@ -106,6 +106,10 @@ _TABLE = (
         "tns", "FROSTT", "tns", ("tns",), _has_shape_comment, is_text=True,
         layouts=("coo", "csr", "csc"),
     ),
+    Format(
+        "10x", "10x folder", "tenx_folder", is_text=True, is_container=True, variant_of="mtx",
+        layouts=("coo", "csr", "csc"), holds_labels=True,
+    ),
     Format("column", "plain text", "column", is_text=True),
 )  # fmt: skip
 

@@ -17,7 +17,9 @@ from spcli.formats.registry import FORMATS, WRITTEN, WRITTEN_AS, Format
 from spcli.formats.source import Source, widen_pipe
 from spcli.formats.spool import open_spool, replay
 from spcli.kernels.errors import Refusal
+from spcli.kernels.labels import Labels
 from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Shape
 
 ANNDATA = FORMATS["h5ad"]  # a member that is added to such a file follows its rules
 
@@ -46,6 +48,8 @@ def _descriptor(path: str) -> int | None:
 
 class OutputPath:
     """Standard output, a device, or a file that is replaced only when its successor is whole."""
+
+    member = ""
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, "standard output" if path == "-" else path
@@ -176,6 +180,28 @@ class Destination(OutputPath):
             raise Refusal(f"{self.name}: {format.name} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])
 
+    def frame(self) -> Labels:
+        """The labels that the file has already, for the leading axes of the member."""
+        if not (
+            self.member and self.format is ANNDATA and self.mode and os.path.getsize(self.path)
+        ):
+            return ()
+        from spcli.formats.hdf5.members import frame_of
+
+        with blamed(self.name):
+            return frame_of(self.path, self.member)
+
+    def check_labels(self, shape: Shape, labels: Labels) -> str | None:
+        """Refuse labels that would mislead in this format. Tell of those that it cannot hold."""
+        if labels and self.format is ANNDATA:
+            from spcli.formats.hdf5.anndata import check_orientation
+
+            with blamed(self.name):
+                check_orientation(labels, self.member or "X")
+        if labels and not self.settled_format.holds_labels:
+            return f"{self.settled_format.title} cannot hold labels; .npz, .h5 and .h5ad can"
+        return None
+
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
         from spcli.formats.hdf5.members import write
 
@@ -215,7 +241,7 @@ class Drafts(contextlib.ExitStack):
         super().__init__()
         self.files: dict[str, BinaryIO] = {}
 
-    def file_for(self, out: Destination) -> BinaryIO:
+    def file_for(self, out: OutputPath) -> BinaryIO:
         """Members of one file share a draft, which starts as a copy of that file."""
         if out.target in self.files:
             return self.files[out.target]

@@ -1,17 +1,20 @@
 """AnnData: observations x variables, as groups of data, indices and indptr."""
 
+from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import h5py
-import numpy as np
 
 from spcli.formats.hdf5.datasets import write_arrays
+from spcli.formats.hdf5.frames import read_table, row_names, write_table
+from spcli.formats.hdf5.marks import mark
 from spcli.formats.hdf5.nodes import Dataset, attribute, component, find, has, text_attribute
 from spcli.formats.seekable import Seekable
 from spcli.formats.sparse_arrays import Compressed
-from spcli.formats.spool import require_disk
 from spcli.formats.stored import Stored, Whole, checked_sizes, checked_values, value_type
 from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.labels import LabelReader, Labels
 from spcli.kernels.spec import Spec
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Dense
@@ -29,11 +32,7 @@ PLACES = {
 }
 # A new file has these though they are empty, since anndata's concat_on_disk fails without them.
 FOLDERS = ("layers", "obsm", "varm", "obsp", "varp", "uns")
-VERSIONS = {"anndata": "0.1.0", "dict": "0.1.0", "csr_matrix": "0.1.0", "csc_matrix": "0.1.0"}
 COMPONENTS = "data|indices|indptr"
-MARKS = {"encoding-type", "encoding-version", "_index", "column-order"}
-NAME_BYTES = 40  # of disk per row name
-NAMES_AT_ONCE = 1 << 15
 
 
 def _layout(node: Any) -> str:
@@ -73,41 +72,6 @@ def old_field(file: Any, member: str, content: Seekable) -> Stored | None:
     return Whole("dense", lambda: Dense(checked_values(records.read()[name])), spec, peak)
 
 
-def _row_names(table: Any) -> Any:
-    """The dataset with one item per row, in any version's encoding of a table."""
-    if isinstance(table, h5py.Group):
-        table = find(table, text_attribute(table, "_index") or "_index")
-    return find(table, "values") if isinstance(table, h5py.Group) else table
-
-
-def is_placeholder(path: str, dataset: Any) -> bool:
-    """Whether a dataset is just the row numbers that stand in for names."""
-    if path not in ("obs/_index", "var/_index") or not h5py.check_string_dtype(dataset.dtype):
-        return False
-    return all(
-        name == b"%d" % number
-        for first in range(0, len(dataset), NAMES_AT_ONCE)
-        for number, name in enumerate(dataset[first : first + NAMES_AT_ONCE], first)
-    )
-
-
-def _mark(node: Any, encoding: str) -> Any:
-    node.attrs.update(
-        {"encoding-type": encoding, "encoding-version": VERSIONS.get(encoding, "0.2.0")}
-    )
-    return node
-
-
-def _add_table(file: Any, name: str, rows: int) -> None:
-    require_disk(NAME_BYTES * rows, f"naming the {rows:,} rows of {name}")
-    table = _mark(file.create_group(name), "dataframe")
-    table.attrs.update({"_index": "_index", "column-order": np.zeros(0)})
-    names = _mark(table.create_dataset("_index", (rows,), h5py.string_dtype()), "string-array")
-    for first in range(0, rows, NAMES_AT_ONCE):
-        numbers = np.arange(first, min(first + NAMES_AT_ONCE, rows))
-        names[first : first + numbers.size] = numbers.astype(f"S{len(str(rows))}").astype(object)
-
-
 def tables_for(member: str) -> tuple[str, ...]:
     parent, _, name = member.partition("/")
     if member in ("X", "raw/X"):
@@ -116,6 +80,25 @@ def tables_for(member: str) -> tuple[str, ...]:
         return PLACES[parent]
     places = ", ".join(x if x.endswith("X") else f"{x}/NAME" for x in PLACES)
     raise Refusal(f"AnnData has no place '{member}': use one of {places}")
+
+
+def label_reader(file: Any, member: str, content: Seekable) -> LabelReader | None:
+    """The tables that go with a member's leading axes."""
+    path = member.strip("/")
+    tables = PLACES.get(path) or PLACES.get(path.rpartition("/")[0], ())
+    read = cache(lambda name: read_table(find(file, name), content))
+    return (lambda axis: read(tables[axis]) if axis < len(tables) else None) if tables else None
+
+
+def check_orientation(labels: Labels, member: str) -> None:
+    """Cells by cells is right either way."""
+    roles = [axis.role if axis else "" for axis in labels]
+    for table, role in zip(tables_for(member), roles, strict=False):
+        if table != "obs" and role == "barcodes" and set(roles) != {role}:
+            raise Refusal(
+                "10x is genes x cells and AnnData cells x genes, so the barcodes would become "
+                "genes: put `spcli transpose` before this, or .T in a program"
+            )
 
 
 def write(file: Any, member: str, stream: Stream, compress: bool) -> None:
@@ -130,13 +113,13 @@ def write(file: Any, member: str, stream: Stream, compress: bool) -> None:
             raise Refusal(
                 f"a new AnnData file takes its shape from X, so write that before {member}"
             )
-        _mark(file, "anndata")
-        for table, rows in zip(tables, shape, strict=True):
-            _add_table(file, table, rows)
+        mark(file, "anndata")
+        for table, rows, axis in zip_longest(tables, shape, stream.labels):
+            write_table(file, table, rows, axis, compress)
         for folder in FOLDERS:
-            _mark(file.create_group(folder), "dict")
+            mark(file.create_group(folder), "dict")
     for axis, table in enumerate(tables):
-        if (names := _row_names(find(file, table))) is None:
+        if (names := row_names(find(file, table))) is None:
             raise Refusal(f"{member} needs the table {table}, which the file lacks")
         if len(names) != shape[axis]:
             raise Refusal(
@@ -147,15 +130,15 @@ def write(file: Any, member: str, stream: Stream, compress: bool) -> None:
     parent, (*folders, name) = file, member.split("/")
     for folder in folders:
         parent = (
-            parent[folder] if has(parent, folder) else _mark(parent.create_group(folder), "dict")
+            parent[folder] if has(parent, folder) else mark(parent.create_group(folder), "dict")
         )
     if stream.layout == "dense":
         filters = {"compression": "gzip"} if compress and stream.nnz and shape else {}
         dataset = parent.create_dataset(name, shape, stream.dtype, **filters)
-        _mark(dataset, "array" if shape else "numeric-scalar")
+        mark(dataset, "array" if shape else "numeric-scalar")
         for first, block in stream.placed():
             dataset[slice(first, first + block.shape[0]) if shape else ()] = block.values
     else:
-        group = _mark(parent.create_group(name), f"{stream.layout}_matrix")
+        group = mark(parent.create_group(name), f"{stream.layout}_matrix")
         group.attrs["shape"] = shape
         write_arrays(group, stream, ["data", "indptr", "indices"], stream.dtype, compress)

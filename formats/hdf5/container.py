@@ -9,7 +9,9 @@ import h5py
 
 from spcli.formats import foreign
 from spcli.formats.hdf5 import anndata, binsparse, matlab, seurat, tenx
+from spcli.formats.hdf5.frames import is_replaceable
 from spcli.formats.hdf5.heaps import open_checked
+from spcli.formats.hdf5.marks import MARKS
 from spcli.formats.hdf5.nodes import Dataset, find, has, text_attribute, walk
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, DenseArray, Stored, sole
@@ -76,6 +78,12 @@ def contents(source: Source) -> Contents:
     names += octave
 
     def open_member(name: str) -> Stored | None:
+        stored = open_tensor(name)
+        if stored and anndata.is_annotated(file):
+            stored.labels = anndata.label_reader(file, name, content)
+        return stored
+
+    def open_tensor(name: str) -> Stored | None:
         if name.strip("/").partition("/")[0] in octave:
             raise foreign.OCTAVE.refusal()
         if (node := find(file, name)) is None:
@@ -89,9 +97,16 @@ def contents(source: Source) -> Contents:
         owner, _, name = path.rpartition("/")
         if path in names or (owner in names and is_component(find(file, owner), name)):
             return False
+        table, column, *_ = f"{path}/".split("/")
+        if (
+            table in ("obs", "var")
+            and column
+            and is_replaceable(find(file, table), column, content)
+        ):
+            return False
         if isinstance(node, h5py.Group):  # its datasets speak for themselves
-            return bool(set(node.attrs) - anndata.MARKS)
-        return node is None or not anndata.is_placeholder(path, node)
+            return bool(set(node.attrs) - MARKS)
+        return True
 
     def extras() -> Iterator[str]:
         return (path for path, node in walk(file, lambda _: True) if is_extra(path, node))

@@ -12,6 +12,7 @@ from spcli.formats.hdf5.nodes import find, has, text_attribute
 from spcli.formats.recognition import is_hdf5
 from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal
+from spcli.kernels.labels import Labels
 from spcli.kernels.stream import Stream
 
 
@@ -41,6 +42,13 @@ def check_existing(path: str, member: str, force: bool) -> bool:
         with open_checked(source) as file:
             check_member(file, member, force)
             return anndata.is_annotated(file)
+
+
+def frame_of(path: str, member: str) -> Labels:
+    """The labels that an AnnData file has for a member's leading axes."""
+    with open(path, "rb") as raw, open_checked(source := Source.of_file(raw, path)) as file:
+        read = anndata.label_reader(file, member, source.seekable)
+        return tuple(map(read, range(len(anndata.tables_for(member))))) if read else ()
 
 
 def write(stream: Stream, raw: BinaryIO, as_anndata: bool, member: str, compress: bool) -> None:

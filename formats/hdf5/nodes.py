@@ -101,14 +101,18 @@ def _boxes(shape: Shape, first: int, last: int) -> Iterator[tuple[int | slice, .
 class Dataset(FileArray):
     def __init__(self, dataset: Any, content: Seekable) -> None:
         """`content` is the whole file."""
-        if dataset.external or dataset.is_virtual:
-            raise Refusal(f"{dataset.name} keeps its data in another file, which is not read")
+        self.check_is_inside(dataset)
         if dataset.shape is None or dataset.dtype.hasobject:
             raise Refusal(f"{dataset.name} does not hold numbers")
         if _has_overlapping_fields(dataset.dtype):
             raise Refusal(f"{dataset.name} is damaged: the fields of its type overlap")
         self.dataset, self.content = dataset, content
         self.shape, self.dtype = dataset.shape, dataset.dtype
+
+    @staticmethod
+    def check_is_inside(dataset: Any) -> None:
+        if dataset.external or dataset.is_virtual:
+            raise Refusal(f"{dataset.name} keeps its data in another file, which is not read")
 
     def check_filters(self) -> None:
         settings = self.dataset.id.get_create_plist()

@@ -1,6 +1,7 @@
 """10x Genomics: genes x cells in CSC, as a group of data, indices, indptr and shape."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import h5py
 
@@ -10,7 +11,16 @@ from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.stored import Stored, checked_sizes
 from spcli.kernels.errors import Refusal
 
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
+
 COMPONENTS = "data|indices|indptr|shape"
+FEATURES = {
+    "id": "features/id",
+    "gene_symbols": "features/name",
+    "feature_types": "features/feature_type",
+}
+STANDARD_COLUMNS = ("id", "name", "feature_type", "_all_tag_keys")
 
 
 def recognise(node: Any) -> bool:
@@ -35,4 +45,25 @@ def read(group: Any, content: Seekable) -> Stored:
             raise Refusal("it is square, and has no 'format' attribute to say csr or csc")
         layout = "csc" if shape and indptr.shape == (shape[-1] + 1,) else "csr"
     order = (0, 1) if layout == "csr" else (1, 0)
-    return Compressed(shape, indptr, indices, data, order, kind="10x" if is_10x else "")
+    stored = Compressed(shape, indptr, indices, data, order, kind="10x" if is_10x else "")
+    if is_10x:
+        stored.labels = partial(_read_labels, group, content)
+    return stored
+
+
+def _read_labels(group: Any, content: Seekable, axis: int) -> "AxisLabels | None":
+    from spcli.formats.hdf5.columns import read_column
+    from spcli.formats.labels.tenx import barcodes, features
+
+    paths = FEATURES if axis == 0 else {"id": "barcodes"}
+    if axis == 0 and has(group, "genes"):
+        paths = {"id": "genes", "gene_symbols": "gene_names"}
+    elif axis == 0 and isinstance(table := find(group, "features"), h5py.Group):
+        others = sorted(x for x in table if isinstance(find(table, x), h5py.Dataset))
+        paths = paths | {x: f"features/{x}" for x in others if x not in STANDARD_COLUMNS}
+    nodes = {name: node for name, path in paths.items() if (node := find(group, path)) is not None}
+    if "id" not in nodes:
+        return None
+    columns = {name: read_column(node, content) for name, node in nodes.items()}
+    ids = columns.pop("id")
+    return barcodes(ids) if axis else features(ids, columns)

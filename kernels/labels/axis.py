@@ -56,6 +56,16 @@ def numbers_as_text(numbers: Array) -> Column:
     return pa.array(numbers).cast(TEXT)
 
 
+def as_names(column: Column, keeps_numbers: bool = False) -> Column | None:
+    """A file's column as labels. None for "0", "1" and so on, where it must have something."""
+    names = decoded(column).cast(TEXT).fill_null("")
+    return None if not keeps_numbers and are_indices(names) else names
+
+
+def are_indices(names: Column) -> bool:
+    return all(own.equals(numbers_as_text(np.arange(len(own)))) for own in (names[:2], names))
+
+
 def is_categorical(column: Column) -> bool:
     return bool(pa.types.is_dictionary(column.type))
 

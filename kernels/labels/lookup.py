@@ -11,12 +11,12 @@ from spcli.kernels.labels.axis import (
     ABSENT,
     AxisLabels,
     Column,
+    are_indices,
     are_whole_numbers,
     codes_of,
     decoded,
     examples,
     is_categorical,
-    numbers_as_text,
     positions_in,
     repeats,
     sorting_order,
@@ -27,9 +27,7 @@ from spcli.kernels.ops.axes import Groups
 
 def could_be_indices(axis: AxisLabels) -> bool:
     """Whether a number in a list means one thing as a label, and another as an index."""
-    if axis.names is None or not are_whole_numbers(axis.names):
-        return False
-    return not axis.names.equals(numbers_as_text(np.arange(axis.size)))
+    return axis.names is not None and are_whole_numbers(axis.names) and not are_indices(axis.names)
 
 
 def indices_of(axis: AxisLabels, wanted: Column) -> Array:

@@ -12,7 +12,7 @@ from spcli.commands import grad
 from spcli.commands.output.progress import progress
 from spcli.commands.output.text import answer, as_json, printable
 from spcli.commands.session import Session
-from spcli.commands.words.arguments import JSON, QUIET, THREADS, flag, option
+from spcli.commands.words.arguments import JOIN, JSON, QUIET, THREADS, flag, option
 from spcli.commands.words.calls import Call, ForAnyCall
 from spcli.engine.expression import Input
 from spcli.formats.atomic import scratch_folder
@@ -109,7 +109,9 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
 def _loaded(session: Session, words: list[str]) -> Callable[[Input | Tensor], Tensor]:
     """Reads the operands, and gives the tensor for the source of any leaf."""
     sources = [session.operands[word].source for word in words]
-    tensors = dict(zip(sources, session.tensors(words), strict=True))
+    tensors = dict(
+        zip(sources, session.tensors([session.operands[x].leaf() for x in words]), strict=True)
+    )
     return lambda source: tensors[source] if isinstance(source, Input) else source
 
 
@@ -117,7 +119,7 @@ def _run_call(call: Call, options: dict[str, Any]) -> int:
     from spcli.bench.expressions import with_tensors
     from spcli.bench.op_cases import expression_case
 
-    session = Session({}, call.words)
+    session = Session({"join": options["join"]}, call.words)
     built = call.build(session)
     (result,) = with_tensors([built.result], _loaded(session, call.words))
     title = " ".join([call.name, *call.words])
@@ -125,17 +127,19 @@ def _run_call(call: Call, options: dict[str, Any]) -> int:
 
 
 def _run_gradient(call: Call, options: dict[str, Any]) -> int:
-    from spcli.bench.expressions import with_tensors
+    from spcli.bench.expressions import computed, with_tensors
     from spcli.bench.op_cases import Gradient, gradient_case
 
     variable, cotangent = call.variable(options["wrt"]), options["cotangent"]
     words = [*call.words, cotangent] if cotangent else call.words
-    session = Session({}, words)
+    session = Session({"join": options["join"]}, words)
     built = call.build(session)
     derivative = grad.differentiated(built, session, variable, cotangent).result
     loaded = _loaded(session, words)
     node, result, leaf = with_tensors([derivative, built.result, built.leaves[variable]], loaded)
-    g = loaded(session.operands[cotangent].source) if cotangent else Number(1.0)
+    g: Tensor = Number(1.0)
+    if cotangent:
+        g = computed(*with_tensors([session.fitted(cotangent, built.result, "the result")], loaded))
     gradient = Gradient(node, result, leaf, g)
     title = " ".join(["grad", call.name, *call.words, "--wrt", variable])
     return _run(lambda field: [gradient_case(title, call.name, gradient, field)], options)
@@ -152,7 +156,7 @@ OPTIONS = [
     option("--device", multiple=True, metavar="D", help="May be repeated.  [default: all]"),
     flag("--peers", help="Add MKL, GraphBLAS, PyTorch and cuSPARSE, where installed."),
     option("--repeat", type=click.IntRange(1), default=5, metavar="N", help="[default: 5]"),
-    *(JSON, THREADS, QUIET),
+    *(JOIN, JSON, THREADS, QUIET),
 ]
 SUITE = option("--suite", type=click.Choice(SUITES), default="quick", help="[default: quick]")
 

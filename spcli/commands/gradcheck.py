@@ -10,6 +10,7 @@ from spcli.commands.session import Session
 from spcli.commands.words.arguments import (
     COUNT,
     DEVICE,
+    JOIN,
     JSON,
     MAX_MEMORY,
     NOT_NEGATIVE,
@@ -19,7 +20,7 @@ from spcli.commands.words.arguments import (
     option,
 )
 from spcli.commands.words.calls import Call, ForAnyCall
-from spcli.engine.expression import Input
+from spcli.engine.expression import Input, Node
 from spcli.engine.function import ExpressionFunction
 from spcli.kernels.errors import Refusal
 from spcli.kernels.gradcheck.check import RTOL, check_gradient
@@ -116,9 +117,15 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     built, device = call.build(session), session.runner.devices.open()
     if chosen:
         built.variable(chosen)
-    loaded = zip(all_words, session.tensors(all_words, WORKSPACE), strict=True)
-    tensors = {word: tensor.moved(device.upload) for word, tensor in loaded}
-    g, candidate = (tensors[word] if word else None for word in words)
+    nodes: dict[str, Node] = {word: session.operands[word].leaf() for word in call.words}
+    if cotangent := options["cotangent"]:
+        nodes["--cotangent"] = session.fitted(cotangent, built.result, "the result")
+    if claimed := options["candidate"]:
+        judged = built.leaves[chosen or next(iter(call.variables))]
+        nodes["--candidate"] = session.fitted(claimed, judged, "the operand")
+    loaded = zip(nodes, session.tensors(list(nodes.values()), WORKSPACE), strict=True)
+    tensors = {key: tensor.moved(device.upload) for key, tensor in loaded}
+    g, candidate = tensors.get("--cotangent"), tensors.get("--candidate")
     if candidate is not None and g is None:  # a candidate was computed for some G: that of `grad`
         g = Number(1.0, device.upload)
     if g is not None:
@@ -127,7 +134,7 @@ def _run(call: Call, options: dict[str, Any]) -> int:
     rows, rng = [], np.random.default_rng(options["seed"])
     with session.watch.phase("compute"):
         values: dict[Input | Tensor, Tensor] = {
-            session.operands[word].source: tensor for word, tensor in tensors.items()
+            session.operands[word].source: tensors[word] for word in call.words
         }
         resources = session.resources._replace(device=device)
         function = ExpressionFunction(built.result, list(built.leaves.values()), values, resources)
@@ -176,7 +183,7 @@ command = ForAnyCall(
             metavar="X",
             help="[default: the effect of rounding]",
         ),
-        *(JSON, DEVICE, THREADS, MAX_MEMORY, QUIET),
+        *(JOIN, JSON, DEVICE, THREADS, MAX_MEMORY, QUIET),
     ],
     help=HELP,
     example="spcli gradcheck matmul a.mtx b.mtx --wrt 0 --cotangent g.mtx --candidate da.mtx",

@@ -1,7 +1,7 @@
 """`spcli info`"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,16 +19,37 @@ from spcli.kernels.errors import Refusal, show_bytes, show_shape
 from spcli.kernels.ops.transpose import Transpose
 from spcli.kernels.statistics import Figures
 
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
+
+LABELS_SHOWN = 3
 WORKSPACE = 3  # times the size of a tensor and of its transpose
+
+
+def _axis_facts(axis: "AxisLabels") -> dict[str, Any]:
+    first = None if axis.names is None else axis.names[:LABELS_SHOWN].to_pylist()
+    facts = {"size": axis.size, "title": axis.title, "first_labels": first}
+    return facts | {"annotations": list(axis.annotations)}
+
+
+def _axis_line(facts: dict[str, Any]) -> str:
+    parts = []
+    if (first := facts["first_labels"]) is not None:
+        more = ", ..." if facts["size"] > len(first) else ""
+        parts.append(f"{facts['title'] or 'labels'}: {', '.join(first)}{more}")
+    if facts["annotations"]:
+        parts.append(f"annotations: {', '.join(facts['annotations'])}")
+    return "; ".join(parts)
 
 
 def _figures(session: Session, word: str) -> dict[str, Any]:
     operand = session.operands[word]
     figures = Figures(operand.spec.shape)
-    values = session.values([word], [Transpose()] if figures.is_square else [])
+    values = session.values([operand.leaf()], [Transpose()] if figures.is_square else [])
     for first, blocks in session.blocks(values, WORKSPACE):
         figures.add(first, *blocks)
-    return operand.facts() | figures.summary() | {"memory_bytes": operand.spec.nbytes}
+    axes = [own and _axis_facts(own) for own in session.labelling.of(operand.leaf())]
+    return operand.facts() | figures.summary() | {"memory_bytes": operand.spec.nbytes, "axes": axes}
 
 
 def _operand(name: str, opened: Opened, stored: Stored) -> Operand:
@@ -40,7 +61,7 @@ def _summary(session: Session, opened: Opened, name: str) -> str:
         with blamed(name):
             operand = _operand(name, opened, opened.stored(name))
         session.add(name, operand)
-        session.values([name])
+        session.values([operand.leaf()])
     except Refusal as refusal:
         return str(refusal)
     return show_tensor(operand.facts())
@@ -68,6 +89,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "symmetry", facts["symmetry"]
         if band := facts["bandwidth"]:
             yield "bandwidth", f"{band['lower']:,} below, {band['upper']:,} above"
+        for axis, own in enumerate(facts["axes"]):
+            yield f"axis {axis}", _axis_line(own) if own else None
         yield "memory", show_bytes(facts["memory_bytes"])
     for number, name in enumerate(facts["members"]):
         yield "" if number else "members", f"{name or '/'}  {facts['summaries'].get(name, '')}"
@@ -93,7 +116,7 @@ def command(word: str, json: bool, quiet: bool, **options: Any) -> None:
         names, member = opened.contents.names, member or opened.contents.default  # type: ignore[assignment]
         stored = None if member is None and names else opened.stored(member or "")
     facts: dict[str, Any] = {"name": display_name(word), "format": opened.format}
-    facts |= {"compression": opened.source.compression, "members": [] if names == [""] else names}
+    facts |= {"compression": opened.compression, "members": [] if names == [""] else names}
     facts["summaries"] = {} if stored else {name: _summary(session, opened, name) for name in names}
     if stored:
         session.add(word, _operand(facts["name"], opened, stored))

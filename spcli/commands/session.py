@@ -10,13 +10,14 @@ from spcli.commands.words.operands import Operand, open_operands
 from spcli.engine.budget import Resources
 from spcli.engine.delivery import count_entries
 from spcli.engine.device_choice import DeviceChoice
-from spcli.engine.expression import Input, Node, Origin
+from spcli.engine.expression import Input, Leaf, Node, Origin, ancestry
 from spcli.engine.labels import Labelling
 from spcli.engine.run import Runner
 from spcli.engine.scan import side_by_side
 from spcli.engine.values import Value
 from spcli.formats.blame import explained
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import OperandRefusal, Refusal
 from spcli.kernels.limits import limited, limits
 from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Tensor
@@ -68,15 +69,25 @@ class Session:
         with explained(operand.name):
             return self.labelling.fitted(Origin(self.command), leaf, self.labelling.of(frame), what)
 
-    def values(self, words: Sequence[str], derived: Sequence[Op] = ()) -> list[Value]:
-        """The operands, read as far as the budget allows; then these ops' results on the first."""
+    def matched(self, words: Sequence[str]) -> list[Node]:
+        """Operands of one rank, with each axis in one order of labels."""
         leaves = [self.operands[word].leaf() for word in words]
-        steps = [self.runner.graph.apply(Origin(self.command), op, leaves[0]) for op in derived]
-        values = self.runner.evaluate([*leaves, *steps])
-        for leaf, value in zip(leaves, values, strict=False):
-            entries = count_entries(self.runner.storage, value)  # a header counts duplicates
-            if isinstance(leaf.source, Input):
-                leaf.source.spec = value.spec._replace(nnz=entries)
+        ranks = {leaf.spec.ndim for leaf in leaves}
+        axes = range(ranks.pop() if len(ranks) == 1 else 0)
+        pairs = [tuple((n, axis) for n in range(len(leaves))) for axis in axes]
+        try:
+            return self.labelling.matched(Origin(self.command), leaves, pairs, self.labelling.join)
+        except OperandRefusal as refusal:
+            raise Refusal(f"{self.operands[words[refusal.operand]].name}: {refusal}") from None
+
+    def values(self, nodes: Sequence[Node], derived: Sequence[Op] = ()) -> list[Value]:
+        """Read as far as the budget allows; then these ops' results on the first."""
+        steps = [self.runner.graph.apply(Origin(self.command), op, nodes[0]) for op in derived]
+        values = self.runner.evaluate([*nodes, *steps])
+        for node, value in zip(nodes, values, strict=False):
+            if isinstance(node, Leaf) and isinstance(node.source, Input):
+                entries = count_entries(self.runner.storage, value)  # a header counts duplicates
+                node.source.spec = value.spec._replace(nnz=entries)
         return values
 
     def blocks(
@@ -84,8 +95,8 @@ class Session:
     ) -> Iterator[tuple[int, list[Tensor]]]:
         return side_by_side(self.runner.storage, values, workspace, self.command)
 
-    def tensors(self, words: Iterable[str], workspace: float = 0) -> list[Tensor]:
+    def tensors(self, nodes: Sequence[Node], workspace: float = 0) -> list[Tensor]:
         """Whole, for a command that then needs `workspace` times their size as well."""
-        leaves = [self.operands[word].leaf() for word in words]
+        leaves = [x for x in ancestry(nodes) if isinstance(x, Leaf)]
         self.runner.require(leaves, workspace, self.command)
-        return self.runner.tensors(leaves)
+        return self.runner.tensors(nodes)

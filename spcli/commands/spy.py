@@ -117,7 +117,8 @@ def command(word: str, output: str | None, size: int | None, quiet: bool, **opti
     if out and out.is_file and not out.path.lower().endswith(".png"):
         raise Refusal(f"{out.name}: spy writes PNG, so the path must end in .png")
     session = Session(options, [word])
-    (value,), operand = session.values([word]), session.operands[word]
+    operand = session.operands[word]
+    (value,) = session.values([operand.leaf()])
     if out:
         size = size or PICTURE_SIZE
         return out.write_chunks([_png(_picture(session, value, size, size, size))])

@@ -12,6 +12,7 @@ from spcli.engine.expression import Node, Origin
 from spcli.engine.labels import Labelling
 from spcli.engine.storage import Storage
 from spcli.engine.values import Value
+from spcli.formats.blame import explained
 from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
 from spcli.formats.writing import Destination, Drafts
@@ -45,7 +46,10 @@ class Result:
         """`options` has those of RESULT_OPTIONS that apply to it."""
         self.layout, self.dtype = options.get("layout"), options.get("dtype")
         compress = options.get("compress", False)
-        self.out = Destination(word or "-", options.get("to"), compress, options["force"])
+        kind = Destination
+        if word and word.endswith("/"):
+            from spcli.formats.tenx_writing import TenxFolder as kind
+        self.out = kind(word or "-", options.get("to"), compress, options["force"])
         if self.out.format:
             self.out.layout_for("dense", self.layout)
         self.is_preview = not word and os.isatty(1)
@@ -69,6 +73,11 @@ class Result:
         """
         if isinstance(node.op, Convert):
             self.layout = self.layout or node.op.layout
+        if labelling.may_have(node) and any(frame := self.out.frame()):
+            self.out.check_labels(node.spec.shape, labelling.of(node))
+            frame += (None,) * (node.spec.ndim - len(frame))
+            with explained("the result"):
+                node = labelling.fitted(WRITING, node, frame, self.out.name)
         graph, self.labels = labelling.graph, labelling.of(node)
         self.spec = spec = node.spec
         first = next((x.layout for x in like if x.layout != "dense"), None)
@@ -76,6 +85,7 @@ class Result:
         is_dense = self.layout == "dense" if self.layout else spec.is_dense
         piped = _piped_format(operands, is_dense, bool(self.labels))
         self.out.settle(piped if spec.shape else NUMBER_FORMAT)
+        self.loss = None if self.is_preview else self.out.check_labels(spec.shape, self.labels)
         layout = self._layout_for(spec, 0)
         convert = Convert(dtype=self.dtype, layout=self.layout or layout)
         if convert.infer([spec]) != spec._replace(number=None):
@@ -138,9 +148,9 @@ class Result:
         if self.is_preview and (stream.shape or self.out.format is not NUMBER_FORMAT):
             from spcli.commands.output.preview import preview
 
-            answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts)))
+            answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts), self.labels))
         else:
             self.out.write(stream, drafts)
-            if stream.labels and not self.out.settled_format.holds_labels:
-                note(f"{self.out.name}: {self.out.settled_format.title} cannot hold the labels")
+            if self.loss:
+                note(f"{self.out.name}: {self.loss}")
         return facts

@@ -24,12 +24,12 @@ def _text(cell: Cell) -> Text:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], title: str = "") -> list[Any]:
     """A heading that starts with `>` is of a right-aligned column."""
-    has_header = any(heading.lstrip(">") for heading in headings)
+    has_header = any(heading.removeprefix(">") for heading in headings)
     lines = box.SIMPLE_HEAD if has_header else None
     grid = Table(box=lines, show_header=has_header, show_edge=False, pad_edge=False)
     for heading in headings:
         justify: Any = "right" if heading.startswith(">") else "left"
-        grid.add_column(_text(heading.lstrip(">")), justify=justify, overflow="fold")
+        grid.add_column(_text(heading.removeprefix(">")), justify=justify, overflow="fold")
     for row in rows:
         grid.add_row(*map(_text, row))
     return [_text((title, "bold")), grid] if title else [grid]

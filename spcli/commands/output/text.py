@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ import numpy as np
 from spcli.commands.output.progress import progress
 from spcli.formats.blame import blamed
 from spcli.kernels.errors import show_shape
+from spcli.kernels.labels import Labels
 
 
 def printable(text: str) -> str:
@@ -33,6 +35,16 @@ def show_rate(amount: float, seconds: float, unit: str = "entries") -> str:
 def show_tensor(facts: dict[str, Any]) -> str:
     entries = "" if facts["layout"] == "dense" else f", {facts['nnz']:,} entries"
     return f"{show_shape(facts['shape'])} {facts['dtype']} {facts['layout']}{entries}"
+
+
+def index_name(labels: Labels, axis: int, index: int) -> str:
+    """Its label, or else its number."""
+    own = labels[axis] if labels else None
+    return str(index if own is None or own.names is None else own.names[index].as_py())
+
+
+def show_position(position: Sequence[int], labels: Labels = ()) -> str:
+    return f"[{', '.join(index_name(labels, *at) for at in enumerate(position))}]"
 
 
 def _plain(value: Any) -> Any:

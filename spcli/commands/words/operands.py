@@ -85,11 +85,11 @@ def open_operands(words: Iterable[str]) -> dict[str, Operand]:
             files.setdefault(path, {})[word] = member
     # Pipes are read side by side, since one writer may fill them in any order. While they keep us
     # waiting, the other files are loaded.
-    has_pipe = not all(map(os.path.isfile, files))
-    early_bytes = limits().memory // (EARLY_SHARE * len(files)) if has_pipe else 0
-    is_small = not has_pipe and sum(map(os.path.getsize, files)) < SMALL_FILES
-    paths = sorted(files, key=lambda x: os.path.isfile(x) or not os.path.exists(x))  # pipes first
-    threads = 1 if is_small else cpu.threads + sum(not os.path.isfile(x) for x in paths)
+    pipes = [path for path in files if not (os.path.isfile(path) or os.path.isdir(path))]
+    others = [path for path in files if path not in pipes]
+    early_bytes = limits().memory // (EARLY_SHARE * len(files)) if pipes else 0
+    is_small = not pipes and sum(map(os.path.getsize, files)) < SMALL_FILES
+    paths, threads = [*pipes, *others], 1 if is_small else cpu.threads + len(pipes)
     for opened in map_on_threads(lambda x: _open_file(x, files[x], early_bytes), paths, threads):
         operands |= opened
     return operands
