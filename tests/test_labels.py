@@ -13,6 +13,8 @@ import pytest
 import scipy.sparse as sp
 from labelled import annotated, assert_equal, frame_of, read
 
+from spcli.formats.hdf5 import strings
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 GENES = [f"g{n}" for n in range(12)]
 WAYS = ["", "--max-memory 1K"]
@@ -251,14 +253,17 @@ def test_a_preview_shows_labels(spcli, a, monkeypatch):
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
-def test_many_labels_of_any_length(spcli, compression):
+def test_many_labels_of_any_length(spcli, compression, monkeypatch):
     rng = np.random.default_rng(0)
     names = [f"{n}é{'x' * size}" for n, size in enumerate(rng.integers(40, size=40_000))]
     names[5], names[9] = "", "y" * 70_000
     data = ad.AnnData(sp.csr_matrix((len(names), 2)), pd.DataFrame(index=names))
     data.write_h5ad("a.h5ad", compression=compression)
+    read_by_libhdf5, of_objects = [], strings.of_objects
+    monkeypatch.setattr(strings, "of_objects", lambda x: read_by_libhdf5.extend(x) or of_objects(x))
     spcli("convert a.h5ad -o b.h5ad")
     assert list(read("b.h5ad").obs_names) == names
+    assert set(read_by_libhdf5) == {b"0", b"1"}  # of var
 
 
 @pytest.mark.parametrize("rows", [12, 20_000])
@@ -299,3 +304,12 @@ def test_damaged_labels_are_refused_and_can_be_dropped(spcli, refused, a):
     assert "label --drop" in refused("convert a.h5ad -o b.npz")
     spcli("label a.h5ad --drop -o b.npz")
     assert (sp.load_npz("b.npz") != a.X).nnz == 0
+
+
+def test_labels_come_out_of_the_budget(spcli, refused):
+    Path("names.txt").write_text("".join(f"{n:0400}\n" for n in range(100_000)))
+    spcli("random --shape 100000,2 --nnz 5 -o r.npz")
+    spcli("label r.npz --axis 0 --set names.txt -o named.npz")
+    assert "holding the labels needs" in refused("convert named.npz --max-memory 1M -o o.npz")
+    spcli("convert named.npz --max-memory 70M -o o.npz")
+    spcli("sum named.npz --axis 0 --max-memory 1M -o o.npz")  # which reads none

@@ -15,12 +15,15 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 from binsparse.conversions import from_scipy
+from labelled import annotated
 from oracle import entries_of, pick
 from test_binary_formats import CELLS, CSC, CSR, write_10x, write_matlab_73
 from test_recognition import bytes_of, pack, write_seurat
+from test_tenx import write_hdf5
 
 from spcli.cli import run
 from spcli.formats.blame import blamed
+from spcli.formats.hdf5 import strings
 from spcli.formats.reading import open_path, split_member
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Dense
@@ -178,3 +181,33 @@ def test_a_bug_in_a_reader_is_no_refusal(spcli, capfdbinary, monkeypatch, name, 
         read_or_refuse(name)
     assert run(["convert", name]) == 2
     assert b"internal error, AttributeError" in capfdbinary.readouterr().err
+
+
+def labels_or_refusal(path):
+    try:
+        with blamed(path):
+            read = open_path(path).stored("").labels
+            labels = [read(axis) for axis in range(2)] if read else []
+    except Refusal:
+        return None
+    for axis in filter(None, labels):
+        for column in (axis.names_or_numbers(), *axis.annotations.values()):
+            column.validate(full=True)
+            assert len(column) == axis.size
+    return labels
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["theirs.h5ad", "ours.h5", "10x.h5"])
+def test_mutated_labels(spcli, bounds_checked, monkeypatch, name):
+    monkeypatch.setattr(strings, "MANY", 1)
+    annotated("theirs.h5ad", 6, ["x", "y"])
+    spcli("convert theirs.h5ad -o ours.h5")
+    write_hdf5("10x.h5", 3)
+    original = Path(name).read_bytes()
+    assert all(labels_or_refusal(name))
+    for seed in range(ROUNDS):
+        print(f"seed {seed}")
+        Path(f"{seed}-{name}").write_bytes(mutated(np.random.default_rng(seed), original))
+        labels_or_refusal(f"{seed}-{name}")
+        os.remove(f"{seed}-{name}")

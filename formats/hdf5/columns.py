@@ -16,11 +16,13 @@ from spcli.formats.hdf5.strings import (
     read_strings,
 )
 from spcli.formats.seekable import Seekable
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.labels.arrow import TEXT, pa, pc
 from spcli.kernels.labels.axis import Column, categorical, codes_of, is_categorical
 
+OFFSET_BYTES = 8
 WAY_OUT = "`spcli label --drop` reads the tensor without its labels"
 
 
@@ -48,7 +50,9 @@ def _plain(node: Any, content: Seekable, name: str = "") -> Column:
     if not isinstance(dataset := find(node, name), h5py.Dataset) or dataset.shape is None:
         raise Refusal(f"{node.name}/{name} is missing, or no dataset; {WAY_OUT}")
     if h5py.check_string_dtype(dataset.dtype):
-        return text_column(read_strings(dataset, content))
+        cpu.require(OFFSET_BYTES * dataset.size, dataset.name)
+        parts = map(text_column, read_strings(dataset, content))
+        return pa.chunked_array(parts, TEXT).combine_chunks()
     return array_column(Dataset(dataset, content).read(), dataset.name)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from spcli.formats.hdf5.marks import OURS, mark
 from spcli.formats.hdf5.nodes import Dataset, attribute, find, text_attribute
-from spcli.formats.hdf5.strings import AT_ONCE, are_row_numbers, create_strings, read_strings
+from spcli.formats.hdf5.strings import AT_ONCE, are_row_numbers, create_strings
 from spcli.formats.seekable import Seekable
 from spcli.formats.spool import require_disk
 from spcli.kernels.errors import Refusal
@@ -46,7 +46,7 @@ def _has_no_names(table: Any, content: Seekable) -> bool:
     names = row_names(table)
     if not isinstance(names, h5py.Dataset) or not h5py.check_string_dtype(names.dtype):
         return False
-    return are_row_numbers(read_strings(names, content))
+    return are_row_numbers(names, content)
 
 
 def is_replaceable(table: Any, name: str, content: Seekable) -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import h5py
 
-from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute
+from spcli.formats.hdf5.nodes import attribute, component, find, has, text_attribute, walk
 from spcli.formats.seekable import Seekable
 from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.stored import Stored, checked_sizes
@@ -59,11 +59,12 @@ def _read_labels(group: Any, content: Seekable, axis: int) -> "AxisLabels | None
     if axis == 0 and has(group, "genes"):
         paths = {"id": "genes", "gene_symbols": "gene_names"}
     elif axis == 0 and isinstance(table := find(group, "features"), h5py.Group):
-        others = sorted(x for x in table if isinstance(find(table, x), h5py.Dataset))
+        nodes = walk(table, lambda _: False)
+        others = [name for name, node in nodes if isinstance(node, h5py.Dataset)]
         paths = paths | {x: f"features/{x}" for x in others if x not in STANDARD_COLUMNS}
-    nodes = {name: node for name, path in paths.items() if (node := find(group, path)) is not None}
-    if "id" not in nodes:
+    found = {name: node for name, path in paths.items() if (node := find(group, path)) is not None}
+    if "id" not in found:
         return None
-    columns = {name: read_column(node, content) for name, node in nodes.items()}
+    columns = {name: read_column(node, content) for name, node in found.items()}
     ids = columns.pop("id")
     return barcodes(ids) if axis else features(ids, columns)

@@ -21,8 +21,7 @@ def pack(axis: AxisLabels) -> Array:
     named = {} if axis.names is None else {axis.title: axis.names}
     facts = {"size": axis.size, "named": bool(named), "role": axis.role}
     metadata = {"spcli": json.dumps(facts | {"masked": sorted(axis.masked)})}
-    columns = [*named.values(), *axis.annotations.values()]
-    table = pa.table(columns, [*named, *axis.annotations], metadata=metadata)
+    table = pa.table(axis.columns, [*named, *axis.annotations], metadata=metadata)
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
     return np.frombuffer(sink.getvalue(), np.uint8)

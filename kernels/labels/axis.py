@@ -25,6 +25,10 @@ class AxisLabels:
     role: Role = ""
     masked: frozenset[str] = frozenset()  # annotations that pandas keeps with a mask, as Int64
 
+    @property
+    def columns(self) -> list[Column]:
+        return [*([] if self.names is None else [self.names]), *self.annotations.values()]
+
     def taken(self, indices: range | Array) -> "AxisLabels":
         """Categories that are no longer used are dropped, as anndata drops them."""
         listed = as_array(indices)

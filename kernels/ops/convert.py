@@ -1,11 +1,14 @@
 """Changing a tensor's dtype, or between dense and sparse."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from spcli.kernels.dtypes import DTYPE_NAMES, checked_cast, is_integral
 from spcli.kernels.errors import Refusal
 from spcli.kernels.layout import to_dense, to_sparse
-from spcli.kernels.ops.base import Op, Operands, Specs, option
+from spcli.kernels.ops.base import Apply, Op, Operands, Specs, Step, option
 from spcli.kernels.spec import Spec, working_bytes
 from spcli.kernels.tensor import Tensor
 
@@ -55,6 +58,14 @@ class Convert(Op):
 
     def unrounded(self) -> Op:
         return self.replace(dtype=None)
+
+    def lowered(self, apply: Apply, inputs: Sequence[Step]) -> Any:
+        """Zeros are dropped before a transpose, which may have to sort on disk what it is given."""
+        (a,) = inputs
+        drops_zeros = a.spec.is_dense and not self.infer([a.spec]).is_dense
+        if drops_zeros and a.op and a.op.permutation([x.spec for x in a.inputs]):
+            return apply(a.op, apply(self, *a.inputs))
+        return None
 
     def keeps_pattern(self, operands: Specs) -> bool:
         return operands[0].is_dense == self.infer(operands).is_dense

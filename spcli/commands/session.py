@@ -52,7 +52,7 @@ class Session:
         self.resources = resources()  # again, since a mapped file counts against `ulimit -v`
         context.with_resource(limited(**self.resources.limits()._asdict()))
         self.runner = Runner(self.resources, self.watch, devices)
-        self.labelling = Labelling(self.runner.graph, options.get("join"))
+        self.labelling = Labelling(self.runner.graph, self.runner.storage, options.get("join"))
         context.call_on_close(self.runner.close)
         self.runner.measure(x.source for x in self.operands.values() if isinstance(x.source, Input))
 

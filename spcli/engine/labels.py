@@ -8,8 +8,10 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from spcli.engine.budget import LEAST_ROOM
 from spcli.engine.expression import Graph, Input, Leaf, Node, Origin
-from spcli.kernels.errors import OperandRefusal
+from spcli.engine.storage import Storage
+from spcli.kernels.errors import Explained, OperandRefusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.labels import Labels
 from spcli.kernels.ops.axes import Axis, Pairing
@@ -19,11 +21,15 @@ if TYPE_CHECKING:
     from spcli.kernels.labels.axis import AxisLabels, Column
     from spcli.kernels.labels.matching import Match
 
+COPIES = 2  # of the labels, as they are read or written
+
 
 class Labelling:
-    def __init__(self, graph: Graph, join: str | None = None) -> None:
+    def __init__(self, graph: Graph, storage: Storage, join: str | None = None) -> None:
         """`join` says what to do where labels differ. With None, that is refused."""
-        self.graph, self.join = graph, join
+        self.graph, self.storage, self.join = graph, storage, join
+        self._columns: dict[int, Column] = {}  # all that are held, by identity
+        self._nbytes = 0
         self._labels: dict[Node, Labels] = {}
         self._matches: dict[Hashable, tuple[Match, Sequence[Column]]] = {}  # a loop repeats them
 
@@ -37,7 +43,7 @@ class Labelling:
         if node in self._labels:
             return self._labels[node][axis] if self._labels[node] else None
         if isinstance(node, Leaf) and isinstance(node.source, Input):
-            return node.source.labels_of(axis)
+            return self._counted(node.source.labels_of(axis))
         return None
 
     def of(self, node: Node) -> Labels:
@@ -45,8 +51,20 @@ class Labelling:
         return labels if any(labels) else ()
 
     def give(self, node: Node, labels: Labels) -> Node:
-        self._labels[node] = labels if any(labels) else ()
+        self._labels[node] = tuple(map(self._counted, labels)) if any(labels) else ()
         return node
+
+    def _counted(self, axis: "AxisLabels | None") -> "AxisLabels | None":
+        """Labels are held whole, so they come out of the budget."""
+        for column in axis.columns if axis else ():
+            if id(column) not in self._columns:
+                self._columns[id(column)] = column
+                self._nbytes += column.nbytes
+                self.storage.set_aside("labels", COPIES * self._nbytes)
+        if (need := COPIES * self._nbytes - LEAST_ROOM) > self.storage.resources.utmost:
+            refusal = self.storage.resources.refusal("holding the labels", need, "at least")
+            raise Explained(str(refusal))
+        return axis
 
     def apply(self, origin: Origin, op: Op, *inputs: Node, join: str | None = None) -> Node:
         """As `Graph.apply`, for a step that the user has asked for."""

@@ -72,7 +72,7 @@ class Runner:
         else:
             kept = self._still_needed(targets, self.planner.lower(live))
         steps = self.planner.steps(targets, self.values, kept)
-        self.storage.set_aside(NODE_BYTES * len(self.graph))
+        self.storage.set_aside("steps", NODE_BYTES * len(self.graph))
         self.values |= {leaf: self._leaf_value(leaf) for leaf in leaves}
         if not self.resources.scheduler:
             in_part = {x for step in steps if step.takes_few_rows for x in step.frees}

@@ -56,18 +56,19 @@ class Storage:
         self.resources, self.devices, self.observer = resources, devices, observer
         self.ledger = Ledger()
         self.cluster: Cluster | None = None
-        self._aside = 0
+        self._aside: dict[str, int] = {}
 
     def hold(self, content: Input | Rows | Deferred) -> Value:
         return Value(self.ledger, content)
 
     @property
     def free(self) -> int:
-        return self.resources.room - self.ledger.held - self._aside
+        room = self.resources.room
+        return room - self.ledger.held - min(sum(self._aside.values()), room // 2)
 
-    def set_aside(self, size: int) -> None:
-        """For the plan itself. Tensors keep half of their room, however large that is."""
-        self._aside = min(size, self.resources.room // 2)
+    def set_aside(self, what: str, size: int) -> None:
+        """For what is no tensor and stays in memory. Tensors keep half of their room regardless."""
+        self._aside[what] = size
 
     def run_entries(self, spec: Spec) -> int:
         each = SORTING_BYTES + SORTING_BYTES_PER_AXIS * spec.ndim
