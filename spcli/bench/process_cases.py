@@ -67,7 +67,7 @@ class Workshop:
             )
 
     def engine(
-        self, name: str, words: list[str], output: str, read: Callable[[str], Tensor]
+        self, name: str, words: list[str], output: str, read: Callable[[str], Tensor] = load
     ) -> Engine:
         path, inputs = os.path.join(self.folder, output), set(os.listdir(self.folder)) - {output}
 

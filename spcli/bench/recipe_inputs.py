@@ -69,13 +69,17 @@ def linear_system(shop: Workshop, entries: int) -> None:
         shop.put(f"{name}.mtx", dense(a.shape[0], 1))
 
 
-def raw_counts(shop: Workshop, entries: int) -> None:
-    """Every fifth cell is a nearly empty droplet, for the filter to drop."""
+def droplets(entries: int) -> Tensor:
+    """Genes x cells. Every fifth cell is a nearly empty droplet, for the filter to drop."""
     counts = to_scipy(_counts(_genes_and_cells(entries), entries * 5 // 4))
     is_lost = (counts.indices % 5 == 0) & (np.random.default_rng(0).random(counts.nnz) > 0.01)
     counts.data[is_lost] = 0
     counts.eliminate_zeros()
-    shop.put("raw.mtx.gz", from_scipy(counts))
+    return from_scipy(counts)
+
+
+def raw_counts(shop: Workshop, entries: int) -> None:
+    shop.put("raw.mtx.gz", droplets(entries))
 
 
 def samples(shop: Workshop, entries: int) -> None:

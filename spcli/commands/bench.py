@@ -24,8 +24,8 @@ from spcli.kernels.tensor import Number, Tensor
 HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
-millions of entries), formats (readers and writers), commands or recipes (whole processes beside
-scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and grad OP ARGS... work
+millions of entries), formats (readers and writers), commands, recipes or labels (whole processes
+beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and grad OP ARGS... work
 too. Each row says what its result was checked against, if anything, and the status is 1 if one
 differs.
 """
@@ -35,9 +35,9 @@ The time includes the forward steps that the gradient needs. It is checked by ce
 """
 PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
-    *("torch", "sparse-dot-topn", "cupy-cuda12x", "cupy-cuda13x"),
+    *("torch", "sparse-dot-topn", "pyarrow", "pandas", "scanpy", "cupy-cuda12x", "cupy-cuda13x"),
 )
-SUITES = ("quick", "large", "formats", "commands", "recipes")
+SUITES = ("quick", "large", "formats", "commands", "recipes", "labels")
 
 
 def _versions() -> dict[str, str]:
@@ -60,6 +60,10 @@ def _suite(name: str, field: Any) -> Iterator[Any]:
             yield from process_cases.command_cases(folder, field.only)
         for entries in (10**4, 10**7) if name == "recipes" else ():
             yield from recipe_cases.recipe_cases(entries, folder, field.only)
+        if name == "labels":
+            from spcli.bench.label_cases import label_cases
+
+            yield from label_cases(folder, field.only)
 
 
 def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
