@@ -39,11 +39,13 @@ class TenxFolder(Destination):
         self.place, exists = word, os.path.isdir(word)
         # Until the folder is made, what matters is that it can be.
         OutputPath.__init__(self, word + FILES["matrix"] if exists else word.rstrip("/"))
-        self.name, self.codec, self.compress = word, "gz", compress
+        self.name, self.codec, self.compress = word, "gz", False
         self.format = FORMATS["10x"]
         with blamed(word, "write"):
             if to not in (None, "mtx"):
                 raise Refusal(f"a path that ends in / is a 10x folder, which contradicts --to {to}")
+            if compress:
+                raise Refusal("a 10x folder is always compressed; leave out --compress")
             if not exists and self.mode:
                 raise Refusal("it is a file, not a folder")
             if exists:

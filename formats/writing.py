@@ -7,6 +7,8 @@ import re
 import stat
 import sys
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, BinaryIO
 
 from spcli.formats import atomic, compression, gaps
@@ -105,6 +107,8 @@ class Destination(OutputPath):
 
     def __init__(self, word: str, to: str | None, compress: bool = False, force: bool = False):
         path, self.member = _split_member(word)
+        if os.path.isdir(path):
+            raise Refusal(f"{path}: Is a directory; end it in / to write a 10x folder")
         super().__init__(path)
         self.compress = compress
         named, self.codec = _suffixes(path)
@@ -180,12 +184,13 @@ class Destination(OutputPath):
             raise Refusal(f"{self.name}: {format.name} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])
 
-    def frame(self) -> Labels:
-        """The labels that the file has already, for the leading axes of the member."""
+    @cached_property
+    def frame(self) -> "Labels | None":
+        """For a member of an AnnData file that exists, the labels there for its leading axes."""
         if not (
-            self.member and self.format is ANNDATA and self.mode and os.path.getsize(self.path)
+            self.member and self.format is ANNDATA and self.mode and os.stat(self.path).st_size
         ):
-            return ()
+            return None
         from spcli.formats.hdf5.members import frame_of
 
         with blamed(self.name):
@@ -198,6 +203,10 @@ class Destination(OutputPath):
 
             with blamed(self.name):
                 check_orientation(labels, self.member or "X")
+        if labels and self.frame is not None:
+            for own, held in zip_longest(labels, self.frame):
+                if own and own.names is not None and not (held and held.names is not None):
+                    return f"its tables stay as they are, so {self.member} loses labels"
         if labels and not self.settled_format.holds_labels:
             return f"{self.settled_format.title} cannot hold labels; .npz, .h5 and .h5ad can"
         return None

@@ -215,6 +215,7 @@ def test_a_member_takes_the_order_of_its_file(spcli, refused, a):
     np.testing.assert_array_equal(got.obsm["total"], a.X.sum(1))
     annotated("c.h5ad", 30, GENES, "c")
     assert "do not match axis 0 of a.h5ad" in refused("convert c.h5ad -o a.h5ad:layers/other")
+    assert "loses labels" in spcli("convert b.h5ad -o a.h5ad:obsm/all -q").err
     spcli("convert a.h5ad:obsp/near -o near.h5ad")
     assert list(read("near.h5ad").var_names) == list(a.obs_names)
 

@@ -24,10 +24,10 @@ from spcli.kernels.tensor import Number, Tensor
 HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
-millions of entries), formats (readers and writers), commands, recipes or labels (whole processes
-beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and grad OP ARGS... work
-too. Each row says what its result was checked against, if anything, and the status is 1 if one
-differs.
+millions of entries), formats (readers and writers), or commands, recipes or labels (whole
+processes beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and
+grad OP ARGS... work too. Each row says what its result was checked against, if anything, and the
+status is 1 if one differs.
 """
 GRAD_HELP = """Time the gradient of an op or a program, for one operand.
 

@@ -73,7 +73,7 @@ class Result:
         """
         if isinstance(node.op, Convert):
             self.layout = self.layout or node.op.layout
-        if labelling.may_have(node) and any(frame := self.out.frame()):
+        if labelling.may_have(node) and (frame := self.out.frame):
             self.out.check_labels(node.spec.shape, labelling.of(node))
             frame += (None,) * (node.spec.ndim - len(frame))
             with explained("the result"):

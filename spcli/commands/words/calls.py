@@ -74,11 +74,11 @@ class OpCall(Call):
             raise Refusal("standard input cannot be both the tensor and a list of indices")
 
     def _take_indices(self, words: list[str]) -> str | tuple[()]:
-        """They are the last word. After --where, a lone word may as well be the operand."""
-        is_operand = len(words) == 1 and not re.match(r"[-0-9:,\s]+(@|$)|@", words[0])
-        if self.settings["where"] and (not words or is_operand or words == ["-"]):
-            return ()
-        if not words:
+        """They are the last word, unless a lone word is plainly the operand."""
+        looks_like_indices = words and re.match(r"[-+0-9e.:,\s]+(@|$)|@", words[-1])
+        if words in ([], ["-"]) or (len(words) == 1 and not looks_like_indices):
+            if self.settings["where"]:
+                return ()
             raise click.UsageError("Missing argument 'INDICES'.", click.get_current_context())
         return words.pop()
 
