@@ -125,3 +125,14 @@ def test_writing_tells_what_is_lost_and_replaces_nothing_of_others(spcli, refuse
 def test_numbers_stand_in_for_missing_labels(spcli):
     spcli("convert a.mtx -o out/")
     assert spcli("convert out").out == spcli("convert a.mtx").out
+
+
+def test_lists_as_people_save_them(spcli, refused):
+    write_folder("d", ending="")
+    clean = (features := Path("d/features.tsv")).read_text()
+    features.write_text("\ufeff" + clean.replace("\t", " \t", 1).replace("\n", "\n  \n\t\t\n", 1))
+    spcli("transpose d -o x.h5ad")
+    assert_is_the_sample("x.h5ad")
+    for text, cause in {"": "5 indices, but 0 labels", clean.replace("\t", ";"): "tabs"}.items():
+        features.write_text(text)
+        assert cause in refused("convert d")
