@@ -7,6 +7,8 @@ import re
 import stat
 import sys
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, BinaryIO
 
 from spcli.formats import atomic, compression, gaps
@@ -17,7 +19,9 @@ from spcli.formats.registry import FORMATS, WRITTEN, WRITTEN_AS, Format
 from spcli.formats.source import Source, widen_pipe
 from spcli.formats.spool import open_spool, replay
 from spcli.kernels.errors import Refusal
+from spcli.kernels.labels import Labels
 from spcli.kernels.stream import Stream
+from spcli.kernels.tensor import Shape
 
 ANNDATA = FORMATS["h5ad"]  # a member that is added to such a file follows its rules
 
@@ -46,6 +50,8 @@ def _descriptor(path: str) -> int | None:
 
 class OutputPath:
     """Standard output, a device, or a file that is replaced only when its successor is whole."""
+
+    member = ""
 
     def __init__(self, path: str) -> None:
         self.path, self.name = path, "standard output" if path == "-" else path
@@ -101,6 +107,8 @@ class Destination(OutputPath):
 
     def __init__(self, word: str, to: str | None, compress: bool = False, force: bool = False):
         path, self.member = _split_member(word)
+        if os.path.isdir(path):
+            raise Refusal(f"{path}: Is a directory; end it in / to write a 10x folder")
         super().__init__(path)
         self.compress = compress
         named, self.codec = _suffixes(path)
@@ -176,6 +184,33 @@ class Destination(OutputPath):
             raise Refusal(f"{self.name}: {format.name} cannot hold the layout {asked}")
         return asked or (natural if natural in layouts else layouts[0])
 
+    @cached_property
+    def frame(self) -> "Labels | None":
+        """For a member of an AnnData file that exists, the labels there for its leading axes."""
+        if not (
+            self.member and self.format is ANNDATA and self.mode and os.stat(self.path).st_size
+        ):
+            return None
+        from spcli.formats.hdf5.members import frame_of
+
+        with blamed(self.name):
+            return frame_of(self.path, self.member)
+
+    def check_labels(self, shape: Shape, labels: Labels) -> str | None:
+        """Refuse labels that would mislead in this format. Tell of those that it cannot hold."""
+        if labels and self.format is ANNDATA:
+            from spcli.formats.hdf5.anndata import check_orientation
+
+            with blamed(self.name):
+                check_orientation(labels, self.member or "X")
+        if labels and self.frame is not None:
+            for own, held in zip_longest(labels, self.frame):
+                if own and own.names is not None and not (held and held.names is not None):
+                    return f"its tables stay as they are, so {self.member} loses labels"
+        if labels and not self.settled_format.holds_labels:
+            return f"{self.settled_format.title} cannot hold labels; .npz, .h5 and .h5ad can"
+        return None
+
     def _write_hdf5(self, stream: Stream, file: BinaryIO) -> None:
         from spcli.formats.hdf5.members import write
 
@@ -215,7 +250,7 @@ class Drafts(contextlib.ExitStack):
         super().__init__()
         self.files: dict[str, BinaryIO] = {}
 
-    def file_for(self, out: Destination) -> BinaryIO:
+    def file_for(self, out: OutputPath) -> BinaryIO:
         """Members of one file share a draft, which starts as a copy of that file."""
         if out.target in self.files:
             return self.files[out.target]

@@ -25,6 +25,10 @@ class AxisLabels:
     role: Role = ""
     masked: frozenset[str] = frozenset()  # annotations that pandas keeps with a mask, as Int64
 
+    @property
+    def columns(self) -> list[Column]:
+        return [*([] if self.names is None else [self.names]), *self.annotations.values()]
+
     def taken(self, indices: range | Array) -> "AxisLabels":
         """Categories that are no longer used are dropped, as anndata drops them."""
         listed = as_array(indices)
@@ -54,6 +58,16 @@ def as_array(indices: range | Array) -> Array:
 
 def numbers_as_text(numbers: Array) -> Column:
     return pa.array(numbers).cast(TEXT)
+
+
+def as_names(column: Column, keeps_numbers: bool = False) -> Column | None:
+    """A file's column as labels. None for "0", "1" and so on, where it must have something."""
+    names = decoded(column).cast(TEXT).fill_null("")
+    return None if not keeps_numbers and are_indices(names) else names
+
+
+def are_indices(names: Column) -> bool:
+    return all(own.equals(numbers_as_text(np.arange(len(own)))) for own in (names[:2], names))
 
 
 def is_categorical(column: Column) -> bool:
