@@ -191,7 +191,7 @@ def test_memory_is_no_more_than_the_op_says(function):
 
 @pytest.fixture
 def x(folder):
-    """The cells of x.npz. kinds.txt groups its rows, and so does cells.tsv, but for one."""
+    """The cells of x.npz. kinds.txt groups its rows, and halves.txt its columns."""
     rng = np.random.default_rng(0)
     cells = rng.normal(size=(600, 40)) * (rng.random((600, 40)) < 0.5)
     cells[:, :2] = -abs(cells[:, :2])
@@ -202,8 +202,6 @@ def x(folder):
     kinds = rng.choice(["T", "B", "NK"], 600)
     Path("kinds.txt").write_text("".join(f"{kind}\n" for kind in kinds))
     Path("halves.txt").write_text("low\n" * 20 + "high\n" * 20)
-    rows = "".join(f"c{n}\t{kind if n != 7 else ''}\n" for n, kind in enumerate(kinds))
-    Path("cells.tsv").write_text(f"cell\tkind\n{rows}")
     return cells
 
 
@@ -229,10 +227,17 @@ def test_groups_equal_those_of_pandas(spcli, x, line, method):
 
 
 def test_groups_of_an_annotation_label_the_result(spcli, x):
-    pd = pytest.importorskip("pandas")
-    expected = pd.DataFrame(x).groupby(pd.read_csv("cells.tsv", sep="\t")["kind"]).mean()
-    program = "mean(label(A, axis=0, set='cells.tsv'), axis=0, by='kind')[['T', 'B']]"
-    np.testing.assert_allclose(loaded(spcli, "eval", program, "A=x.npz"), expected.loc[["T", "B"]])
+    anndata, pd = map(pytest.importorskip, ("anndata", "pandas"))
+    kinds = pd.Categorical(np.loadtxt("kinds.txt", str), ["T", "NK", "unused", "B"])
+    kinds[7] = None
+    obs = pd.DataFrame({"kind": kinds}, index=[f"c{n}" for n in range(len(x))])
+    anndata.AnnData(sp.csr_matrix(x), obs).write_h5ad("x.h5ad")
+    expected = pd.DataFrame(x).groupby(kinds, observed=True).mean()
+    for budget in ("1G", "150K"):
+        spcli(f"reduce mean x.h5ad --axis 0 --by kind -o means.h5ad --max-memory {budget}")
+        got = anndata.read_h5ad("means.h5ad")
+        assert list(got.obs_names) == list(expected.index) == ["T", "NK", "B"]
+        np.testing.assert_allclose(got.X.toarray(), expected)
 
 
 def test_each_function_is_one_of_eval(spcli, x):

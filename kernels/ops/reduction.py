@@ -17,6 +17,7 @@ from spcli.kernels.tensor import Axes, Dense, Shape, Tensor, pointer_limit
 WORDS_PER_SLICE = 8  # for counts, sizes and indices, and for making a tensor of the results
 VALUES_PER_SLICE = 3
 WORDS_PER_GROUPED_INDEX = 5
+REGROUPING = 2  # times the operand's size, to give entries their groups and number those
 
 
 class Reduction(Op):
@@ -105,7 +106,8 @@ class Reduction(Op):
         slices = result.cells
         if not result.is_dense and slices > pointer_limit(a.nnz):
             slices = a.nnz  # only those that occur are numbered
-        return int(self.workspace * working_bytes(entries)) + self._bytes_for(slices, operands)
+        copies = self.workspace + (REGROUPING if self.by else 0)
+        return int(copies * working_bytes(entries)) + self._bytes_for(slices, operands)
 
     def accumulator(self, operands: Specs) -> Accumulator | None:
         spec = self.infer(operands)

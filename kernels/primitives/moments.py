@@ -1,5 +1,7 @@
 """Sums, means, variances, norms and counts, for each slice of a tally and in 64 bits."""
 
+from typing import cast
+
 import numpy as np
 
 from spcli.kernels.dtypes import (
@@ -95,13 +97,11 @@ def norms(tally: Tally, order: float) -> Array:
         return tally.reduce(plus if order == 1 else larger, reals, Terms(absolute_value))
     squares = tally.reduce(plus, reals, Terms(square))
     is_huge, is_tiny = xp.isinf(squares), (squares < LEAST_SQUARES) & (tally.lengths > 0)
-    roots: Array
     if tally.dtype == widest(inexact(tally.dtype)) and bool((is_huge | is_tiny).any()):
         scales = xp.where(is_huge, 1 / BOOST, xp.where(is_tiny, BOOST, 1.0))
-        roots = xp.sqrt(tally.reduce(plus, reals, Terms(scaled_square, scales))) / scales
-    else:
-        roots = xp.sqrt(squares)
-    return roots
+        squares = tally.reduce(plus, reals, Terms(scaled_square, scales))
+        return cast(Array, xp.sqrt(squares) / scales)
+    return cast(Array, xp.sqrt(squares))
 
 
 @kernel
