@@ -79,6 +79,8 @@ template <int n, class Tuple> auto get(Tuple items) {
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
+inline double fabs(double x) { return __builtin_fabs(x); }
+inline float fabsf(float x) { return __builtin_fabsf(x); }
 template <class T> bool isnan(T x) { return x != x; }
 inline long long _floor_divide(long long a, long long b) {
   return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));

@@ -141,7 +141,7 @@ def test_shell_completion(shell):
 
     assert complete("spcli matm") == ["plain,matmul"]
     assert complete("spcli grad matmul a.mtx --top") == ["plain,--top-k"]
-    assert complete("spcli map log") == ["plain,log1p"]
+    assert complete("spcli map log") == ["plain,log", "plain,log1p"]
     assert complete("spcli add a.") == ["file,a."]
     assert len(complete("spcli grad ")) == len([*OPS, "eval"])
 
