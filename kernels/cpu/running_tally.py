@@ -3,13 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
-
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.totals import Totals
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.layout import cells_where, empty_like
-from spcli.kernels.primitives.coordinates import unravel
 from spcli.kernels.primitives.partition import Batch, Partition
 from spcli.kernels.primitives.tally import Tally, Values
 from spcli.kernels.primitives.terms import VALUES, Terms
@@ -48,9 +45,6 @@ class RunningTally(Tally):
     @property
     def lengths(self) -> Array:
         return self._lengths
-
-    def coordinates(self) -> tuple[Array, ...]:
-        return unravel(np.arange(self.count), self.partition.shape)
 
     def sparse(self, per_slice: Array) -> Tensor:
         return cells_where(Dense(per_slice.reshape(self.partition.shape)), self.lengths > 0)

@@ -41,18 +41,15 @@ class Tally(ABC):
         """The number of stored entries. It is known after the first `reduce`."""
 
     @abstractmethod
-    def coordinates(self) -> tuple[Array, ...]:
-        """Of the slices, in the shape of the partition."""
-
-    @abstractmethod
     def sparse(self, per_slice: Array) -> Tensor:
         """The tensor with an entry for each slice that has any."""
 
     def of_groups(self, per_group: Array) -> Array:
         """For each slice, what an array on the host has for its group."""
-        assert self.partition.grouping
-        groups = self.coordinates()[self.partition.grouping.axis]
-        return gather(self.device.upload(per_group), groups)
+        shape, (axis,) = self.partition.shape, self.partition.reduced
+        out = self.device.empty(shape, per_group.dtype)
+        out[...] = self.device.upload(per_group.reshape(-1, *[1] * len(shape[axis + 1 :])))
+        return out.ravel()
 
     @cached_property
     def sizes(self) -> Array:
@@ -110,9 +107,10 @@ class WholeTally(Tally):
     def lengths(self) -> Array:
         return self.slices.lengths
 
-    def coordinates(self) -> tuple[Array, ...]:
-        kept = self.slices.kept
-        return kept.coordinates(self.device.xp.arange(kept.extent))
+    def of_groups(self, per_group: Array) -> Array:
+        if not (table := self.slices.kept.table):  # every slice has a number
+            return super().of_groups(per_group)
+        return gather(self.device.upload(per_group), table[self.partition.reduced[0]])
 
     def sparse(self, per_slice: Array) -> Tensor:
         return self.slices.tensor(per_slice)

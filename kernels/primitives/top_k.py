@@ -18,6 +18,7 @@ from spcli.kernels.primitives.largest import largest
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
 from spcli.kernels.primitives.sample import is_stored
+from spcli.kernels.primitives.scalars import larger, neutral
 from spcli.kernels.primitives.take import take
 from spcli.kernels.tensor import INDEX_LIMIT, Shape, Sparse, Tensor
 
@@ -59,12 +60,19 @@ def _fused(x: Term, y: Term, k: int, excluded: Sparse | None) -> Sparse | None:
 
 
 def _best(product: Tensor, k: int, excluded: Tensor | None) -> Sparse:
+    """It may overwrite the product."""
     if excluded is None:
         return largest(every_cell(product), k)
     if product.device is not excluded.device:  # it was too large to stay there
         excluded = excluded.moved(excluded.device.download)
-    allowed = ~is_stored(to_sparse(excluded), product)
-    return largest(keep_entries(every_cell(product), allowed), k)
+    marks, entries = to_sparse(excluded), every_cell(product)
+    is_excluded = is_stored(marks, product)
+    if product.is_dense:
+        # Lowering a few cells is cheaper than copying all the others, and enough unless one wins.
+        entries.values[entries.xp.flatnonzero(is_excluded)] = neutral(larger, product.dtype)
+        if not bool(is_stored(marks, best := largest(entries, k)).any()):
+            return best
+    return largest(keep_entries(entries, ~is_excluded), k)
 
 
 def top_k_of_product(
