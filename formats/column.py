@@ -16,10 +16,10 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.spec import Spec
 from spcli.kernels.tensor import Dense, Number, Tensor
 
+FROSTT_ADVICE = "if its lines are indices from 1 and a value (FROSTT), name the file .tns"
 TABLE_ADVICE = (
-    "; a table with no banner is read only if it is one column of numbers, with any header after"
-    " a #. If its lines are indices from 1 and a value (FROSTT), name the file .tns; otherwise"
-    " save it as Matrix Market, .npz or .npy"
+    "; a vector is one column of numbers, with any header after a #. Any other table needs "
+    f"`spcli assemble`; {FROSTT_ADVICE}"
 )
 ERROR_CELL = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
 # pandas names a column 0, and writes every float so that it cannot be taken for an integer.
@@ -43,6 +43,18 @@ class _Cells(Lines):
             yield slab
 
 
+def _table_refusal(source: Source) -> Refusal | None:
+    from spcli.formats.tables.advice import for_text
+
+    if (line := for_text(source)) is None:
+        return None
+    advice = f"say what it holds, as in {line}"
+    if "--axes 0" in line:  # it has no header
+        advice += ", with --base 0 or 1 if the ids are indices, or --wide for a grid of numbers"
+        advice += f"; {FROSTT_ADVICE}"
+    return Refusal(f"it is a table; {advice}")
+
+
 class Column(Stored):
     layout = "dense"
 
@@ -52,7 +64,9 @@ class Column(Stored):
             raise Refusal("it is empty but for comments")
         word, *others = words_of(first)
         if others or field_value(word) is None:
-            raise self.lines.refusal(f"{quoted(first)} is not one number{TABLE_ADVICE}")
+            raise _table_refusal(source) or self.lines.refusal(
+                f"{quoted(first)} is not one number{TABLE_ADVICE}"
+            )
         if suffix_of(source.name) in ("csv", "tsv") and re.fullmatch(
             ZERO_ABOVE_FLOATS, source.head
         ):

@@ -17,12 +17,13 @@ class Foreign(NamedTuple):
 
 FROM_PYTHON = "load it in Python, and save it with scipy.sparse.save_npz or numpy.save"
 AS_MATRIX_MARKET = "save the matrix as Matrix Market"
+AS_TABLE = "save the table as CSV or Parquet, for `spcli assemble`"
 UNPACK = "unpack it first"
 
 OCTAVE = Foreign("in one of Octave's own formats", "in Octave, save it with `save -v7`")
 JULIA = Foreign("a Julia JLD file", "in Julia, save it with MatrixMarket.mmwrite or NPZ.npzwrite")
 TORCH = Foreign("a torch.save file", FROM_PYTHON)
-SPREADSHEET = Foreign("an Excel or OpenDocument spreadsheet", AS_MATRIX_MARKET)
+SPREADSHEET = Foreign("an Excel or OpenDocument spreadsheet", AS_TABLE)
 ZARR = Foreign("a Zarr store", "save it as .h5ad or .npy")
 
 # A pattern for the first bytes -> the format. The first match counts.
@@ -37,9 +38,8 @@ SIGNATURES = {
         "a Python pickle (as from paddle.save, joblib or pandas)",
         f"if you trust it, {FROM_PYTHON}",
     ),
-    rb"PAR1": Foreign("a Parquet table", FROM_PYTHON),
-    rb"ARROW1|FEA1": Foreign("an Arrow or Feather table", FROM_PYTHON),
-    rb"SQLite format 3": Foreign("an SQLite database", FROM_PYTHON),
+    rb"ARROW1|FEA1": Foreign("an Arrow or Feather table", AS_TABLE),
+    rb"SQLite format 3": Foreign("an SQLite database", AS_TABLE),
     rb"CDF[\1\2\5]": Foreign("a classic NetCDF file", "convert it to HDF5 with `nccopy -k nc4`"),
     rb"GGUF": Foreign("a GGUF file", FROM_PYTHON),
     rb"\xd0\xcf\x11\xe0": SPREADSHEET,

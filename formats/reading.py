@@ -64,13 +64,17 @@ def open_source(source: Source) -> Opened:
     return Opened(found.name, found.module.contents(source), source)
 
 
-def open_path(path: str) -> Opened:
+def source_at(path: str) -> Source:
     """`-` is standard input. The file is closed when nothing refers to it any more."""
     if path != "-":
-        return open_source(Source.of_file(open(path, "rb"), path))
+        return Source.of_file(open(path, "rb"), path)
     if sys.stdin.isatty():
         raise Refusal("it is a terminal; name a file, or pipe one in")
-    return open_source(Source.of_file(sys.stdin.buffer, path))
+    return Source.of_file(sys.stdin.buffer, path)
+
+
+def open_path(path: str) -> Opened:
+    return open_source(source_at(path))
 
 
 @contextlib.contextmanager

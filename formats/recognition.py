@@ -29,6 +29,11 @@ def is_hdf5(source: Source) -> bool:
     return start == HDF5_SIGNATURE
 
 
+def is_parquet(source: Source) -> bool:
+    """A column's name may start with PAR1 too, but no control character follows that."""
+    return bool(re.match(rb"PAR1[\0-\x08\x0e-\x1f]", source.head))
+
+
 def lone_number(source: Source) -> PythonNumber | None:
     """The number that is all of a file, as spcli writes a result with no axes."""
     if len(source.head) == HEAD:
@@ -54,24 +59,31 @@ def _guess(source: Source) -> str:
         return "h5"
     if is_numeric and suffix_of(source.name) == "tns":
         return "tns"
-    _check_is_plain_text(source.head, text)
+    _check_is_plain_text(source, text)
     if suffix_of(source.name) == "mtx" or text.startswith("%%"):
         return "mtx"  # which names the missing banner
     return "tns" if suffix_of(source.name) == "tns" else "column"
 
 
-def _check_is_plain_text(head: bytes, text: str) -> None:
+def _check_is_plain_text(source: Source, text: str) -> None:
     """Refuse, saying what it is, a file that is not even a table."""
     if not text:
         raise Refusal("it is empty")
     from spcli.formats import foreign
 
-    foreign.check_start(head)
+    foreign.check_start(source.head)
+    if is_parquet(source):
+        from spcli.formats.tables.advice import for_parquet
+
+        raise Refusal(f"it is a Parquet table; say what it holds, as in {for_parquet(source)}")
     if text[0] == "<":
         raise Refusal("it is a web page (HTML or XML), not a tensor: the download failed")
     if text.startswith("version https://git-lfs"):
         raise Refusal("it is a Git LFS pointer, not the file itself: run `git lfs pull`")
     if "\0" in text:
-        raise Refusal("it is binary of no known format, or text in UTF-16 instead of UTF-8")
-    if not re.search(r"(?im)[0-9#%]|^[+-]?(inf|nan)", text):
+        raise Refusal(
+            "it is binary of no known format, or text in UTF-16 instead of UTF-8; "
+            "`spcli assemble` reads a table with --encoding utf-16"
+        )
+    if not re.search(r"(?im)[0-9#%]|^[+-]?(inf|nan)|[,;\t ].*\n.*[,;\t ]", text):
         raise Refusal("it is in no known format: not Matrix Market, FROSTT, NumPy, HDF5 or MATLAB")

@@ -11,6 +11,7 @@ from spcli.formats.source import HEAD
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HDF5_OFFSETS = (0, *(1 << n for n in range(9, 63)))  # after a user block, as in MATLAB's files
 EVERY_LAYOUT = ("coo", "csr", "csc", "dense")
+TABLE_LAYOUTS = ("coo", "csr", "dense")
 
 
 class Format(NamedTuple):
@@ -32,6 +33,7 @@ class Format(NamedTuple):
     holds_labels: bool = False
     can_deflate: bool = False  # its writer takes `compress`
     is_hdf5: bool = False  # hdf5/members.py writes it, as a whole file or as a member of one
+    is_table: bool = False  # only `assemble` reads it, so its module has no `contents`
     variant_of: str = ""  # the format as which it is read, and which --to names for it
 
     @property
@@ -107,12 +109,26 @@ _TABLE = (
         layouts=("coo", "csr", "csc"),
     ),
     Format("column", "plain text", "column", is_text=True),
+    Format(
+        "csv", "CSV", "tables.csv", ("csv",), is_text=True,
+        layouts=TABLE_LAYOUTS, holds_labels=True, is_table=True,
+    ),
+    Format(
+        "tsv", "TSV", "tables.tsv", ("tsv",), is_text=True,
+        layouts=TABLE_LAYOUTS, holds_labels=True, is_table=True,
+    ),
+    Format(
+        "parquet", "Parquet", "tables.parquet", ("parquet",),
+        layouts=TABLE_LAYOUTS, holds_labels=True, is_table=True,
+    ),
 )  # fmt: skip
 
 FORMATS = {format.name: format for format in _TABLE}
 WRITTEN = [format.name for format in _TABLE if format.layouts and not format.variant_of]
 WRITTEN_AS = {suffix: format for format in _TABLE if format.layouts for suffix in format.suffixes}
-TENSOR_SUFFIXES = {suffix for x in _TABLE for suffix in (*x.suffixes, *x.read_only_suffixes)}
+TENSOR_SUFFIXES = {
+    suffix for x in _TABLE if not x.is_table for suffix in (*x.suffixes, *x.read_only_suffixes)
+}
 PIPE_FORMAT = FORMATS["mtx"]  # of standard output, where no operand suggests another
 LABELLED_PIPE_FORMAT = FORMATS["npz"]
 NUMBER_FORMAT = FORMATS["tns"]  # writes a result with no axes as a bare number

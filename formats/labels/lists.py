@@ -1,22 +1,226 @@
 """Files that people write or export, with a label or a group for each index."""
 
-from spcli.formats.reading import opened_list
+import contextlib
+
+import numpy as np
+
+from spcli.formats.labels.sheets import Sheet, as_annotation, read_sheet, typed, with_nulls
+from spcli.formats.reading import open_source, opened_list
+from spcli.formats.recognition import binary_format
+from spcli.formats.source import Source
+from spcli.formats.tables.dialect import BLANKS
+from spcli.formats.tables.quoting import as_field, as_fields
+from spcli.formats.tables.text_file import decoded
+from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.labels.arrow import TEXT, pa, pc
-from spcli.kernels.labels.axis import AxisLabels, Column
+from spcli.kernels.labels.axis import (
+    ABSENT,
+    AxisLabels,
+    Column,
+    are_whole_numbers,
+    examples,
+    numbers_as_text,
+    positions_in,
+    repeats,
+)
+from spcli.kernels.layout import to_dense
+
+IN_QUOTES = r'^"([^"]|"")*"$'
+TWO_FIELDS = r'^[^"]*\t|^"([^"]|"")*"[ \t,;]+[^ \t,;]'
+# Comments, and the rows that a spreadsheet writes for empty cells.
+NO_ITEM = r"^(#([ \t#].*)?|[,;\t]*)$"
+USUAL_TITLES = (
+    "barcode barcodes cell cells feature features gene genes gene_id gene_ids id ids index label "
+    "labels name names x"
+).split()
+NO_LABELS_TITLE = "index"  # above 0, 1, ...
+ROW_NAMES_ADVICE = "save it with row.names=FALSE in R, or index=False in pandas"
+
+
+def _text(content: bytes) -> str:
+    text = decoded(content, advice="save it as that").removeprefix("\ufeff")
+    if "\0" in text:
+        raise Refusal("it is binary, or text in UTF-16 instead of UTF-8")
+    return text
+
+
+def _lines(text: str) -> Column:
+    """Those with an item, without the blanks around them."""
+    lines = pc.split_pattern(pa.array([text.replace("\r", "\n")], TEXT), "\n").values
+    lines = pc.ascii_trim_whitespace(lines)
+    return lines.filter(pc.invert(pc.match_substring_regex(lines, NO_ITEM)))
+
+
+def _unquoted(lines: Column) -> Column:
+    if not pc.starts_with(lines, '"').true_count:
+        return lines
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(lines, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(lines, IN_QUOTES), inner, lines)
 
 
 def items_of(text: bytes) -> Column:
-    """Without the blanks around them, and without empty ones."""
-    lines = pc.split_pattern_regex(pa.array([text.decode("utf-8-sig")], TEXT), "[\r\n]").values
-    lines = pc.utf8_trim_whitespace(lines)
-    return lines.filter(pc.not_equal(lines, ""))
+    """One on each line. A comment starts with # and a blank, so #tag is an item."""
+    items = _unquoted(_lines(_text(text)))
+    return items.filter(pc.not_equal(items, ""))
+
+
+def _one_column(text: str, size: int) -> Column:
+    """The lines of a list that should have `size` items, and perhaps a header."""
+    lines = _lines(text)
+    if len(lines) > size:
+        plain = lines.filter(pc.invert(pc.starts_with(lines, "#")))
+        lines = plain if len(plain) in (size, size + 1) else lines
+    if len(several := lines.filter(pc.match_substring_regex(lines, TWO_FIELDS))):
+        raise Refusal(
+            f"{examples(several[:1])} is several fields, but the file is no table with a header; "
+            f"if the first is a row's name, {ROW_NAMES_ADVICE}"
+        )
+    return lines
+
+
+def _wrong_count(count: int, what: str, size: int) -> Refusal:
+    advice = "; if the first is a header, put a # before it" if count == size + 1 else ""
+    return Refusal(f"it has {count:,} {what}, but the axis has {size:,} indices{advice}")
+
+
+def is_plainly_a_title(title: str, labels: Column) -> bool:
+    """If not, a list with a header cannot be told from one that is one too long."""
+    is_above_numbers = not title.lstrip("+-").isdigit() and are_whole_numbers(labels)
+    return title.lower() in USUAL_TITLES or is_above_numbers
+
+
+def _listed_labels(text: str, size: int) -> AxisLabels:
+    lines = _one_column(text, size)
+    if len(names := _unquoted(lines)) == size:
+        return AxisLabels(size, names)
+    if len(names) == size + 1:
+        title = names[0].as_py()
+        # Quotes that it does not need, where the labels have none but those that they need.
+        stands_out = lines[0].as_py() != as_field(title) and lines[1:].equals(as_fields(names[1:]))
+        if is_plainly_a_title(title, names[1:]) or stands_out:
+            return AxisLabels(size, names[1:], title=title)
+    raise _wrong_count(len(names), "labels", size)
+
+
+def _counts_rows(ids: Column, first: int) -> bool:
+    return bool(ids.equals(numbers_as_text(np.arange(first, first + len(ids)))))
+
+
+def _tabled_labels(sheet: Sheet, size: int) -> AxisLabels:
+    if (rows := len(sheet[0])) == size:
+        raise Refusal(
+            f"its {size:,} lines may be labels, or a table with no header; for labels, put each "
+            "in quotes, and for a table, add a first line that names the columns"
+        )
+    if rows != size + 1:
+        raise Refusal(f"it has {rows - 1:,} rows below its header, for {size:,} indices")
+    (title, *titles), (names, *columns) = [x[0].as_py() for x in sheet], [x[1:] for x in sheet]
+    if not title and size and (_counts_rows(names, 0) or _counts_rows(names, 1)):
+        raise Refusal(f"its first column, for the labels, only counts the rows; {ROW_NAMES_ADVICE}")
+    if "" in titles or len(set(titles)) < len(titles):
+        raise Refusal("each column of annotations needs a name of its own in the header")
+    annotations = {name: as_annotation(own) for name, own in zip(titles, columns, strict=True)}
+    masked = [
+        x
+        for x, own in annotations.items()
+        if own.null_count and own.type in (pa.int64(), pa.bool_())
+    ]
+    if title == NO_LABELS_TITLE and annotations and _counts_rows(names, 0):
+        names, title = None, ""
+    return AxisLabels(size, names, annotations, title, masked=frozenset(masked))
+
+
+def _sheet(text: str, size: int) -> Sheet | None:
+    """None for a list, some of whose items may have commas."""
+    try:
+        return read_sheet(text, "\t;,")
+    except Refusal:
+        if len(_lines(text)) == size and "\t" not in text:
+            return None
+        raise
 
 
 def read_labels(path: str, size: int) -> AxisLabels:
+    """One label a line; or a table with a header: labels, and then annotations."""
     with opened_list(path) as source:
-        names = items_of(source.stream().read())
-    return AxisLabels(size, names[len(names) - size :])
+        text = _text(source.stream().read())
+        sheet = _sheet(text, size)
+        if sheet and len(sheet) == 1 and len(sheet[0]) == size:  # each line ends in a delimiter
+            return AxisLabels(size, sheet[0])
+        return _tabled_labels(sheet, size) if sheet else _listed_labels(text, size)
+
+
+def _matched(ids: Column, groups: Column, names: Column) -> Column:
+    """The file may have more ids than the axis."""
+    if ids.equals(names):
+        return groups
+    positions = positions_in(ids, names)
+    if len(missing := names.filter(pa.array(positions == ABSENT))):
+        raise Refusal(
+            f"it has no group for {len(missing):,} of the axis's {len(names):,} labels "
+            f"({examples(missing)}); its first column has {examples(ids)}"
+        )
+    if len(repeated := repeats(ids.filter(pc.is_in(ids, names)))):
+        raise Refusal(f"it has these labels more than once: {examples(repeated)}")
+    return groups.take(pa.array(positions))
+
+
+def _vector_groups(source: Source, size: int, names: Column | None) -> Column:
+    stored = open_source(source).stored("")
+    labels, vector = stored.labels and stored.labels(0), stored.load()
+    if vector.cells not in vector.shape or vector.dtype.kind == "c":
+        raise Refusal(f"it is {show_shape(vector.shape)} {vector.dtype}, and no real vector")
+    is_labelled = labels is not None and labels.names is not None and labels.size == vector.cells
+    if vector.cells != size and not (is_labelled and names is not None):
+        raise Refusal(f"it has {vector.cells:,} groups, but the axis has {size:,} indices")
+    values = to_dense(vector).values.ravel()
+    groups = pa.array(values, mask=values != values)
+    if labels and is_labelled and names is not None:
+        return _matched(labels.names, groups, names)
+    return groups
+
+
+def _paired_groups(sheet: Sheet, size: int, names: Column | None) -> tuple[Column, str]:
+    if len(sheet) != 2:
+        raise Refusal(f"it has {len(sheet)} columns, where a label and a group are expected")
+    ids, groups = sheet
+    if names is None:  # so the first column can only be the rows' numbers, from 0 or from 1
+        starts = (first for first in (0, 1) if _counts_rows(ids[-size:], first))
+        if (first := next(starts, None)) is None:
+            raise Refusal("the axis has no labels to match its first column; give groups alone")
+        names = numbers_as_text(np.arange(first, first + size))
+    has_header = not pc.is_in(ids[:1], names)[0].as_py() and groups[1:].index(groups[0]).as_py() < 0
+    return _matched(ids, groups, names), groups[0].as_py() if has_header else ""
+
+
+def _text_groups(text: str, size: int, names: Column | None) -> tuple[Column, str]:
+    if (sheet := _sheet(text, size)) and len(sheet) > 1:
+        return _paired_groups(sheet, size, names)
+    if not sheet and " " in text:  # blanks are inside the groups, unless labels come before them
+        ids = _unquoted(pc.list_element(pc.split_pattern(_lines(text), " ", max_splits=1), 0))
+        known = numbers_as_text(np.arange(1, size)) if names is None else names
+        if 2 * pc.is_in(known, ids).true_count > size and (sheet := read_sheet(text, BLANKS)):
+            return _paired_groups(sheet, size, names)
+    groups = sheet[0] if sheet else _unquoted(_one_column(text, size))
+    if len(groups) == size:
+        return groups, ""
+    # pandas names a column 0, which is also a common group, so that stays in doubt.
+    if len(groups) == size + 1 and groups[1:].index(groups[0]).as_py() < 0:
+        return groups[1:], groups[0].as_py()
+    raise _wrong_count(len(groups), "groups", size)
 
 
 def read_groups(path: str, size: int, axis: AxisLabels | None) -> tuple[Column, str]:
-    return read_labels(path, size).names, ""
+    """Each index's group, or null; and what a header calls the groups."""
+    names = axis.names if axis else None
+    with opened_list(path) as source:
+        if binary_format(source.head) or source.head.startswith((b"%%", b"# spcli shape=")):
+            groups, title = _vector_groups(source, size, names), ""
+        else:
+            texts, title = _text_groups(_text(source.stream().read()), size, names)
+            groups = typed(texts := with_nulls(texts))
+            groups = groups if pa.types.is_floating(groups.type) else texts
+    if pa.types.is_floating(groups.type):  # whole numbers, as numpy.savetxt and MATLAB keep them
+        with contextlib.suppress(pa.ArrowInvalid):
+            groups = groups.cast(pa.int64())
+    return groups, title

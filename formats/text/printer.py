@@ -29,21 +29,21 @@ class Piece(NamedTuple):
     values: Array
 
 
-def _pieces(tensor: Tensor, offset: int, transposed: bool) -> Iterator[Piece]:
+def pieces_of(tensor: Tensor, offset: int, transposed: bool, length: int) -> Iterator[Piece]:
     """`offset` is added to the first index. Dense values come in column-major order."""
     if isinstance(tensor, Dense):
         values = tensor.values.ravel("F")
-        for first in range(0, values.size, PIECE):
-            part = values[first : first + PIECE]
+        for first in range(0, values.size, length):
+            part = values[first : first + length]
             yield Piece(np.array([0, part.size]), (), None, part)
         return
     by_rows = isinstance(tensor, Csr) and not transposed
     coords = () if by_rows else coordinates(tensor)
-    for first in range(0, tensor.nnz, PIECE):
-        last = min(first + PIECE, tensor.nnz)
+    for first in range(0, tensor.nnz, length):
+        last = min(first + length, tensor.nnz)
         if isinstance(tensor, Csr) and by_rows:
             top, bottom = np.searchsorted(tensor.indptr, (first + 1, last))
-            if bottom - top < PIECE:
+            if bottom - top < length:
                 rows = np.arange(top - 1, bottom)
             else:  # most of them are empty
                 rows = np.unique(tensor.indptr.searchsorted(np.arange(first, last), "right") - 1)
@@ -83,7 +83,7 @@ def lines_of(stream: Stream, with_values: bool = True) -> Iterator[memoryview]:
         return text, int(size[0])
 
     for offset, block in stream.placed():
-        pieces = _pieces(block, offset, stream.layout == "csc")
+        pieces = pieces_of(block, offset, stream.layout == "csc", PIECE)
         for text, size in map_within_scratch(render, pieces, PIECES_PER_THREAD * text_bytes):
             yield text[:size].data
             spare.append(text)

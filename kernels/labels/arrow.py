@@ -13,9 +13,15 @@ __all__ = ["TEXT", "pa", "pc"]
 
 TEXT = pa.large_string()
 
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 # On its first array pyarrow imports pandas, if that is installed, in case the input is a Series.
 # That takes longer than most commands. It tries only once.
-if "pandas" not in sys.modules:
-    sys.modules["pandas"] = None  # type: ignore[assignment]
-    pa.array([])
-    del sys.modules["pandas"]
+sys.meta_path.insert(0, _finder := _NoPandas())
+pa.array([])
+sys.meta_path.remove(_finder)

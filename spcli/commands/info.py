@@ -7,7 +7,16 @@ import click
 
 from spcli.commands.output.text import answer, as_json, show_tensor
 from spcli.commands.session import Session
-from spcli.commands.words.arguments import JSON, MAX_MEMORY, PATH, QUIET, THREADS, Command
+from spcli.commands.words.arguments import (
+    JSON,
+    MAX_MEMORY,
+    PATH,
+    QUIET,
+    THREADS,
+    TYPES,
+    Command,
+    option,
+)
 from spcli.commands.words.operands import Operand, display_name
 from spcli.engine.expression import Input
 from spcli.formats.blame import blamed
@@ -16,6 +25,7 @@ from spcli.formats.registry import FORMATS
 from spcli.formats.stored import Stored
 from spcli.formats.text.numbers import show_number
 from spcli.kernels.errors import Refusal, show_bytes, show_shape
+from spcli.kernels.ops.axes import checked_axis
 from spcli.kernels.ops.transpose import Transpose
 from spcli.kernels.statistics import Figures
 
@@ -73,11 +83,23 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "" if number else "members", f"{name or '/'}  {facts['summaries'].get(name, '')}"
 
 
+def _print_labels(session: Session, word: str, axis: int) -> None:
+    from spcli.formats.labels.listing import tsv_of
+
+    operand = session.operands[word]
+    axis = checked_axis(axis, operand.spec.ndim)
+    if (labels := session.labelling.of_axis(operand.leaf(), axis)) is None:
+        raise Refusal(f"{operand.name}: axis {axis} has no labels or annotations")
+    for text in tsv_of(labels):
+        answer(text)
+
+
 @click.command(
     "info",
     cls=Command,
     params=[
         click.Argument(["word"], default="-", type=PATH, metavar="[A]"),
+        option("--labels", type=TYPES["int"], metavar="K", help="Print axis K's labels as TSV."),
         JSON,
         THREADS,
         MAX_MEMORY,
@@ -85,8 +107,12 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     ],
     example="spcli info cells.h5ad:layers/counts",
 )
-def command(word: str, json: bool, quiet: bool, **options: Any) -> None:
+def command(word: str, json: bool, quiet: bool, labels: int | None, **options: Any) -> None:
     """Describe a tensor, and list the members of its file."""
+    if labels is not None and json:
+        raise Refusal("--labels prints TSV, and does not go with --json")
+    if labels is not None:
+        return _print_labels(Session(options, [word]), word, labels)
     session, (path, member) = Session(options, []), split_member(word)
     with blamed(display_name(path)):
         opened = open_path(path)

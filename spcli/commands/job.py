@@ -24,9 +24,9 @@ class Job:
         """`options` holds the values of RESULT_OPTIONS, and any of --save."""
         self.name, self.options, self.words = name, options, list(words)
         self.result = Result(options["output"], options)
-        self.saved = [
-            (x, Result(path, {"force": options["force"]})) for x, path in options.get("save", ())
-        ]
+        shared = {name: options[name] for name in ("force", "exact_labels")}
+        self.saved = [(x, Result(path, shared)) for x, path in options.get("save", ())]
+        self.counts: dict[str, int] = {}
         self.report = OutputPath(options["report"]) if options["report"] else None
         self._check_places()
         self.is_quiet = options["quiet"] or self.result.out.is_pipe
@@ -48,6 +48,12 @@ class Job:
                 raise Refusal(
                     f"{other.name}: two results would go to this place, or one inside the other"
                 )
+
+    def add(self, word: str, operand: Operand, counts: Mapping[str, int]) -> None:
+        """An operand that the command has read itself, with what it counted for the report."""
+        self.session.add(word, operand)
+        self.words.append(word)
+        self.counts |= counts
 
     def run(self, built: Built, like: Sequence[Operand] | None = None) -> None:
         """The result takes the layout of the first sparse operand in `like`, by default of all."""
@@ -91,6 +97,7 @@ class Job:
         report |= {"auto": session.resources.device == "auto", "blocks": session.watch.blocks}
         report |= {"operands": [operand.facts() for operand in operands], "result": result}
         report |= {"steps": session.watch.step_figures(), "seconds": session.watch.figures()}
+        report |= self.counts
         if self.report:
             self.report.write_chunks([as_json(report).encode()])
         if self.options["timing"] or not self.is_quiet:

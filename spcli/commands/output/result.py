@@ -14,6 +14,7 @@ from spcli.engine.storage import Storage
 from spcli.engine.values import Value
 from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
+from spcli.formats.tables.formulas import Guard
 from spcli.formats.writing import Destination, Drafts
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import csr_pays
@@ -44,7 +45,10 @@ class Result:
     def __init__(self, word: str | None, options: Mapping[str, Any]) -> None:
         """`options` has those of RESULT_OPTIONS that apply to it."""
         self.layout, self.dtype = options.get("layout"), options.get("dtype")
-        compress = options.get("compress", False)
+        compress, self.has_exact_labels = (
+            options.get("compress", False),
+            options.get("exact_labels"),
+        )
         self.out = Destination(word or "-", options.get("to"), compress, options["force"])
         if self.out.format:
             self.out.layout_for("dense", self.layout)
@@ -140,7 +144,12 @@ class Result:
 
             answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts)))
         else:
+            guard, format = Guard(), self.out.settled_format
+            if format.is_table and format.is_text and not self.has_exact_labels:
+                stream = stream._replace(labels=guard.labels(stream.labels))
             self.out.write(stream, drafts)
+            if guard.count:
+                note(f"{self.out.name}: {guard.report()}")
             if stream.labels and not self.out.settled_format.holds_labels:
                 note(f"{self.out.name}: {self.out.settled_format.title} cannot hold the labels")
         return facts

@@ -124,6 +124,8 @@ def timing_table(report: dict[str, Any]) -> str:
     tensors = [(facts["name"], show_tensor(facts)) for facts in operands[:MOST_OPERANDS]]
     if len(operands) > MOST_OPERANDS:
         tensors.append((f"and {len(operands) - MOST_OPERANDS} more", ""))
+    if "duplicates" in report:
+        tensors.append(("duplicates", f"{report['duplicates']:,}"))
     tensors.append((f"-> {result['name']}", show_tensor(result)))
     tables = [table(["", ""], tensors, _title(report))]
     if report["steps"]:

@@ -169,6 +169,9 @@ JOIN = option(
 )  # fmt: skip
 JSON = flag("--json", "json", help="Answer in JSON.")
 QUIET = flag("-q", "--quiet", help="Show no timing table or progress.")
+EXACT_LABELS = flag(
+    "--exact-labels", help="In CSV and TSV, no apostrophe guards a label that looks like a formula."
+)
 RESULT_OPTIONS = [
     option("-o", "--output", type=PATH, metavar="PATH[:MEMBER]", help="Its suffix is the format."),
     option(
@@ -182,6 +185,7 @@ RESULT_OPTIONS = [
     ),
     flag("--compress", help="Deflate inside .npz and HDF5."),
     flag("--force", help="Replace a file that holds more than one tensor."),
+    EXACT_LABELS,
     JOIN,
     DEVICE,
     THREADS,

@@ -1,0 +1,1 @@
+"""Tables: what `assemble` reads, and results as CSV, TSV and Parquet."""
