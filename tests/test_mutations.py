@@ -11,6 +11,7 @@ from pathlib import Path
 import binsparse
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse as sp
@@ -113,6 +114,36 @@ def test_mutated_bytes(spcli, bounds_checked, name):
         Path(f"{seed}-{name}").write_bytes(mutated(np.random.default_rng(seed), original))
         read_or_refuse(f"{seed}-{name}{member}")
         os.remove(f"{seed}-{name}")
+
+
+COLUMNS = {"i": ["a", "é", "a"], "j": [3, 1, 2], "v": [0.5, 1, 2]}
+TABLES = {  # each with its command, and its text or a writer
+    "long.csv": ("assemble {} --axes i,j --value v", '# c\ni,j,v\n"a ""b",3,0.5\r\né,1,2\n'),
+    "edges.txt": ("assemble {} --axes 0,1 --value 2 --base 1 --undirected", "1 2\t3\n4 2 -1\n"),
+    "wide.tsv": ("assemble {} --wide", "\ta\t'=b\nx\t0\t1e3\ny\t2\t0\n"),
+    "data.svm": ("assemble {} --as svmlight --base 1", "+1 qid:1 1:0.5 7:2 # c\n-1 2:1\n"),
+    "long.parquet": ("assemble {} --axes i,j --value v", pd.DataFrame(COLUMNS).to_parquet),
+    "long.npz": ("assemble {} --axes i,j --value v", lambda path: np.savez(path, **COLUMNS)),
+    "csc.h5": ("assemble {}:matrix --as csc", write_10x),
+    "labels.csv": ("label v.npy --axis 0 --set {}", 'id,n,kind\na,1,"x,y"\nb,,z\nc,2.5,z\n'),
+    "labels.txt": ("label v.npy --axis 0 --set {}", '"x"\n"a"\n# c\nb\n"c"\n'),
+    "other.csv": ("convert {}", "Title\ni,j,v\na,3,0.5\nb,1,2\n"),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_mutated_tables(spcli, bounds_checked, name):
+    line, content = TABLES[name]
+    np.save("v.npy", [1, 2, 3])
+    if callable(content):
+        content(name)
+    else:
+        Path(name).write_text(content)
+    original, line = Path(name).read_bytes(), f"{line.format(name)} -q --force -o out.npz"
+    spcli(line, status=2 if name == "other.csv" else 0)
+    for seed in range(ROUNDS):
+        Path(name).write_bytes(mutated(np.random.default_rng(seed), original))
+        assert spcli(line, status=None).status in (0, 2), f"seed {seed}"
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])

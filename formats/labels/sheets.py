@@ -55,7 +55,7 @@ def _all_match(texts: Column, pattern: str) -> bool:
 
 
 def typed(texts: Column) -> Column:
-    """As bool, int64 or float64 where that loses nothing, so 007, and 1.1 beside 1.10, stay text."""
+    """As bool, int64 or float64 where that loses nothing: 007, or 1.1 beside 1.10, stay text."""
     if not len(present := texts.drop_null()):
         return texts
     if _all_match(present, "(?i)^(true|false)$"):

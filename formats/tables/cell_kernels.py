@@ -13,7 +13,7 @@ def is_typed_as_integer(text: Array, at: int, end: int) -> bool:
     at += (text[at] == MINUS) | (text[at] == PLUS)
     while is_digit(text[at]):
         at += 1
-    return at == end
+    return bool(at == end)
 
 
 @cache

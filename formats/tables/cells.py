@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsInt
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Cells(ABC):
     @abstractmethod
     def as_text(self) -> "TextCells": ...
 
-    def refusal(self, cell: int, cause: str) -> Refusal:
+    def refusal(self, cell: SupportsInt, cause: str) -> Refusal:
         return Refusal(f"{self.place(int(cell))}: {cause}")
 
     def indices(self, base: int, size: int | None) -> Array:

@@ -63,6 +63,7 @@ def _sparse_parts(block: Tensor, offset: int, most_rows: int) -> Iterator[Part]:
         coords = np.empty((block.ndim, piece.values.size), np.int64)
         for axis, indices in enumerate(piece.leading):
             coords[axis] = np.repeat(indices, np.diff(piece.indptr))
+        assert piece.columns is not None
         coords[-1] = piece.columns
         yield Part(coords, piece.values[:, None])
 

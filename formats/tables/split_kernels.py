@@ -72,7 +72,7 @@ def unquote(text: Array, at: int, size: int, delimiter: int) -> tuple[int, int, 
     if at >= size:
         return at, end, breaks, OPEN_QUOTE
     closer = text[skip_padding(text, at + 1, delimiter)]
-    is_closed = closer == NEWLINE or closer == delimiter
+    is_closed = (closer == NEWLINE) | (closer == delimiter)
     is_closed |= delimiter == SPACE and is_blank(text[at + 1])
     # Files with tabs or blanks are often written with no quoting, so two lone quotes may pair up.
     has_rows_inside = delimiter <= SPACE and breaks > 0 and delimiters > 0
