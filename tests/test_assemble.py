@@ -99,6 +99,7 @@ def test_the_order_of_labels(assemble, order):
 SAVED = {
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
     "padding": CLEAN.replace(",", " , "),
     "aligned": " " + CLEAN.replace(",", "  \t "),
@@ -288,7 +289,8 @@ def test_a_grid_keeps_its_order_and_stores_its_non_zeros(spcli, rng, suffix):
     else:
         frame.to_csv(f"t.{suffix}", sep=",\t"[suffix == "tsv"])
     spcli(f"assemble t.{suffix} --wide -o t.npz")
-    assert (got := sp.load_npz("t.npz")).nnz == np.count_nonzero(cells)
+    got = sp.load_npz("t.npz")
+    assert got.nnz == np.count_nonzero(cells)
     np.testing.assert_array_equal(got.toarray(), cells, strict=True)
     assert (labels("t.npz", 0), labels("t.npz", 1)) == (list(frame.index), list(frame.columns))
 
@@ -316,7 +318,8 @@ def test_the_labels_of_a_grid(assemble, refusal, text, option, rows, columns):
     assert (labels("t.npz", 0), labels("t.npz", 1)) == (rows, columns)
 
 
-def test_a_grid_with_a_gap_or_a_first_column_of_values(assemble, refusal):
+def test_a_grid_with_a_title_a_gap_or_a_first_column_of_values(assemble, refusal):
+    assert "--skip 1" in refusal("My counts\n4 0 1\n7 2 0\n", "--wide")
     assert "line 3: a value is empty" in refusal(",a,b\nx,1,2\ny,,3\n", "--wide")
     assert assemble("a,b\n1,0\n2,0\n", "--wide --no-row-labels") == {(0, "a"): 1, (1, "a"): 2}
 

@@ -89,7 +89,8 @@ def test_annotations_lose_nothing_and_come_back(spcli, label):
     )
     label(frame.to_csv(index=False))
     expected = {"cell": NAMES} | {x: own or typed for x, (typed, own) in ANNOTATIONS.items()}
-    assert repr((table := axis_table("t.npz", 0)).to_pydict()) == repr(expected)
+    table = axis_table("t.npz", 0)
+    assert repr(table.to_pydict()) == repr(expected)
     assert pa.types.is_dictionary(table["kind"].type)
     listed = spcli("info t.npz --labels 0").text
     printed = pd.read_csv(io.StringIO(listed), sep="\t", dtype=str, keep_default_na=False)
@@ -112,7 +113,8 @@ def test_labels_alone_come_back(spcli, label, title, names):
 def test_annotations_alone_come_back(spcli, refused, label):
     Path("t.svm").write_text("1 1:1\n0 2:1\n1 1:2\n")
     spcli("assemble t.svm --as svmlight --base 1 -o s.npz")
-    assert (listed := spcli("info s.npz --labels 0").text) == "index\ttarget\n0\t1\n1\t0\n2\t1\n"
+    listed = spcli("info s.npz --labels 0").text
+    assert listed == "index\ttarget\n0\t1\n1\t0\n2\t1\n"
     label(listed)
     assert axis_table("t.npz", 0).to_pydict() == {"target": [1, 0, 1]}
     assert "axis 1 has no labels" in refused("info s.npz --labels 1")
@@ -138,6 +140,7 @@ def groups_of(text, axis=AXIS):
         ('"kind"\n"T cell"\n"B"\n"T cell"\n', "kind"),
         ("c3,T cell\nc1,T cell\nc2,B\n", ""),
         ("cell\tkind\nc9\tNK\nc2\tB\nc3\tT cell\nc1\tT cell\n", "kind"),
+        ("c3,T cell\rc1,T cell\rc2,B\r", ""),
         ('c3 "T cell"\nc1 "T cell"\nc2 B\n', ""),
     ],
 )
@@ -162,6 +165,7 @@ def test_groups_of_numbers_and_missing_ones(folder):
         ("a\nb\na\nb\n", AXIS, "4 groups"),
         ("c1,a\nc2,b\nc4,a\n", AXIS, "no group for 1 .*'c3'"),
         ("c1,a\nc2,b\nc3,a\nc1,b\n", AXIS, "more than once: 'c1'"),
+        ("c1,a\nc2\nc3,a\n", AXIS, "line 2"),
         ("c1,a,1\nc2,b,1\nc3,a,1\n", AXIS, "3 columns"),
         ("c1,a\nc2,b\nc3,a\n", None, "no labels"),
     ],

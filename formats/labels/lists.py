@@ -25,6 +25,7 @@ from spcli.kernels.labels.axis import (
 )
 from spcli.kernels.layout import to_dense
 
+DELIMITERS = "\t;,"
 IN_QUOTES = r'^"([^"]|"")*"$'
 TWO_FIELDS = r'^[^"]*\t|^"([^"]|"")*"[ \t,;]+[^ \t,;]'
 # Comments, and the rows that a spreadsheet writes for empty cells.
@@ -41,12 +42,12 @@ def _text(content: bytes) -> str:
     text = decoded(content, advice="save it as that").removeprefix("\ufeff")
     if "\0" in text:
         raise Refusal("it is binary, or text in UTF-16 instead of UTF-8")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _lines(text: str) -> Column:
     """Those with an item, without the blanks around them."""
-    lines = pc.split_pattern(pa.array([text.replace("\r", "\n")], TEXT), "\n").values
+    lines = pc.split_pattern(pa.array([text], TEXT), "\n").values
     lines = pc.ascii_trim_whitespace(lines)
     return lines.filter(pc.invert(pc.match_substring_regex(lines, NO_ITEM)))
 
@@ -133,7 +134,7 @@ def _tabled_labels(sheet: Sheet, size: int) -> AxisLabels:
 def _sheet(text: str, size: int) -> Sheet | None:
     """None for a list, some of whose items may have commas."""
     try:
-        return read_sheet(text, "\t;,")
+        return read_sheet(text, DELIMITERS)
     except Refusal:
         if len(_lines(text)) == size and "\t" not in text:
             return None
@@ -193,18 +194,26 @@ def _paired_groups(sheet: Sheet, size: int, names: Column | None) -> tuple[Colum
     return _matched(ids, groups, names), groups[0].as_py() if has_header else ""
 
 
+def _starts_with_labels(text: str, size: int, names: Column | None) -> bool:
+    """Whether most lines start with a label, or a row's number, and then go on."""
+    starts = pc.extract_regex(_lines(text), r'^"?(?P<id>[^", ;\t]+)"?[, ;\t]+[^, ;\t]').drop_null()
+    if not len(starts):
+        return False
+    known = numbers_as_text(np.arange(size + 1)) if names is None else names
+    return bool(2 * pc.is_in(known, starts.field("id")).true_count > size)
+
+
 def _text_groups(text: str, size: int, names: Column | None) -> tuple[Column, str]:
-    if (sheet := _sheet(text, size)) and len(sheet) > 1:
+    is_paired = _starts_with_labels(text, size, names)  # if not, blanks are part of the groups
+    sheet = read_sheet(text, DELIMITERS + BLANKS) if is_paired else _sheet(text, size)
+    if sheet and (len(sheet) > 1 or is_paired):
         return _paired_groups(sheet, size, names)
-    if not sheet and " " in text:  # blanks are inside the groups, unless labels come before them
-        ids = _unquoted(pc.list_element(pc.split_pattern(_lines(text), " ", max_splits=1), 0))
-        known = numbers_as_text(np.arange(1, size)) if names is None else names
-        if 2 * pc.is_in(known, ids).true_count > size and (sheet := read_sheet(text, BLANKS)):
-            return _paired_groups(sheet, size, names)
+    if is_paired:
+        raise Refusal("it has labels and groups, but its first line is not two fields")
     groups = sheet[0] if sheet else _unquoted(_one_column(text, size))
     if len(groups) == size:
         return groups, ""
-    # pandas names a column 0, which is also a common group, so that stays in doubt.
+    # A first line that is there again is a group, so then the list is one too long.
     if len(groups) == size + 1 and groups[1:].index(groups[0]).as_py() < 0:
         return groups[1:], groups[0].as_py()
     raise _wrong_count(len(groups), "groups", size)

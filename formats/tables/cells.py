@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Place = Callable[[int], str]  # of a cell, such as "line 7"
 SWAP_POINT_AND_COMMA = bytes.maketrans(b".,", b",.")
 ALL_GOOD = -1
+THOUSANDS = r"[-+]?[0-9]{1,3}([^0-9][0-9]{3})+([.,][0-9]+)?"
 NO_INDEX = "is not a whole number, so it is no index; without --base, ids are labels"
 
 
@@ -161,11 +162,11 @@ class TextCells(Cells):
             return self.refusal(cell, "a value is empty")
         advice = ""
         if self.decimal == "." and field_value(word.replace(",", ".")) is not None:
-            advice = "; if its comma marks decimals, add --decimal ,"
-        elif self.decimal == "," and field_value(word) is not None:
-            advice = " under --decimal ,"
-        elif re.fullmatch(r"[-+]?[0-9]{1,3}([^0-9][0-9]{3})+([.,][0-9]+)?", word):
-            advice = "; save it with no separator between thousands"
+            advice += "; if its comma marks decimals, add --decimal ,"
+        if self.decimal == "," and field_value(word) is not None:
+            advice += " under --decimal ,"
+        if re.fullmatch(THOUSANDS, word):
+            advice += "; if it has separators between thousands, save it without them"
         return self.refusal(cell, f"the value {quoted(word)} is not a number{advice}")
 
 

@@ -88,7 +88,7 @@ class TextRows(Rows):
         cause += f", where line {body.model_line} has {body.most}"
         if fields < body.most:
             return cause, "if it is a note, put a # before it"
-        return cause, "put a field that holds the delimiter in quotes, or give --delimiter"
+        return cause, "quote any field that holds the delimiter, or see --delimiter and --skip"
 
     def _cells(self, columns: slice) -> TextCells:
         found = self.split()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from spcli.formats.tables.dialect import Record, is_number
+from spcli.formats.tables.dialect import Record, is_number, usual_width
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
 
@@ -49,17 +49,22 @@ def _header_doubt(first: Record) -> Refusal:
     )
 
 
-def check_no_title(sample: Sequence[Record], width: int) -> None:
-    """`width` is the usual one. R leaves out the header's first field."""
-    top = next(
-        (x for x in sample if sum(map(bool, x.fields)) > 1 and len(x.fields) >= width - 1), None
-    )
+def check_no_title(sample: Sequence[Record]) -> None:
+    width, share = usual_width(sample)
+    top = next((x for x in sample if len(x.fields) >= width and sum(map(bool, x.fields)) > 1), None)
     first = sample[0]
-    if top and top is not first and _is_text(first.fields[0]):
+    if share >= 0.5 and top and top is not first and _is_text(first.fields[0]):
         raise Refusal(
             f"line {first.line}: {quoted(first.fields[0])} is no row of a table with {width} "
             f"columns; if the table starts on line {top.line}, add --skip {top.line - 1}"
         )
+
+
+def lacks_corner(first: Record, below: Sequence[Record]) -> bool:
+    """Whether it is a header as R writes it, with no field above the rows' names."""
+    names = _column(below, 0)
+    are_names = not any(map(is_number, names)) or names == [str(n + 1) for n in range(len(names))]
+    return are_names and not any(map(is_number, first.fields))
 
 
 def starts_with_header(sample: Sequence[Record], value: int | None, delimiter: str) -> bool:

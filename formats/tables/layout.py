@@ -104,11 +104,7 @@ def _first_rows(file: TextFile, dialect: Dialect, least_width: int) -> tuple[str
     if least_width == 1 and file.suffix in ("csv", "tsv") and not dialect.delimiter:
         del samples[BLANKS]  # it may be one column of labels
     delimiter = choose_delimiter(samples, least_width)
-    rows = table_records(samples[delimiter], delimiter, dialect)
-    width, share = usual_width(rows)
-    if share >= 0.5:
-        headers.check_no_title(rows, width)
-    return delimiter, rows
+    return delimiter, table_records(samples[delimiter], delimiter, dialect)
 
 
 def long_table(
@@ -121,6 +117,7 @@ def long_table(
             raise Refusal(f"with --no-header, columns go by number, not as {quoted(min(wanted))}")
         return _named_table(file, dialect, wanted)
     delimiter, rows = _first_rows(file, dialect, max(map(int, words)) + 1)
+    headers.check_no_title(rows)
     has_header = dialect.header
     if has_header is None:
         has_header = headers.starts_with_header(
@@ -133,9 +130,11 @@ def long_table(
 def wide_table(file: TextFile, dialect: Dialect, row_labels: bool | None) -> tuple[TextTable, Grid]:
     delimiter, rows = _first_rows(file, dialect, 1)
     first, *below = rows
-    lacks_corner = bool(below) and all(row.filled == len(first.fields) + 1 for row in below)
-    if lacks_corner and (dialect.header or not any(map(is_number, first.fields))):
-        first = first._replace(fields=["", *first.fields])  # as R writes it
+    is_one_short = bool(below) and all(row.filled == len(first.fields) + 1 for row in below)
+    if is_one_short and (dialect.header or row_labels or headers.lacks_corner(first, below)):
+        first = first._replace(fields=["", *first.fields])
+    else:
+        headers.check_no_title(rows)
     first = first._replace(fields=first.fields[: first.filled])
     has_header = dialect.header
     if has_header is None:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spcli.formats.tables.listed import Backlog, Listed
+from spcli.formats.tables.backlog import Backlog
+from spcli.formats.tables.listed import Listed
 from spcli.formats.tables.table import Rows, Table, find_column
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.dtypes import FLOAT64
@@ -58,7 +59,7 @@ def by_indices(
 
 
 def by_labels(table: Table, columns: Columns, is_graph: bool) -> Listed:
-    from spcli.formats.tables.vocabulary import Keyed, Vocabulary, keyed
+    from spcli.formats.tables.vocabulary import Keyed, Vocabulary, keyed, release_memory
     from spcli.kernels.labels.axis import AxisLabels
 
     def entries(rows: Rows) -> tuple[list[Keyed], Array]:
@@ -70,8 +71,9 @@ def by_labels(table: Table, columns: Columns, is_graph: bool) -> Listed:
     for ids, values in table.map(entries, columns.used):
         backlog.append([x.codes(own) for x, own in zip(vocabularies, ids, strict=True)], values)
         needed, count = sum(x.peak_bytes for x in distinct), sum(x.size for x in distinct)
-        cpu.claim(needed, f"sorting its first {count:,} labels")
+        cpu.claim(needed, f"numbering its first {count:,} labels")
     finished = list(cpu.map(lambda own: own.finish(table.has_apostrophes), distinct))
+    release_memory()
     names, renumberings = zip(*(finished * 2 if is_graph else finished), strict=True)
     labels = tuple(
         AxisLabels(len(own), own, title=table.title(column))

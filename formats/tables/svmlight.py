@@ -7,8 +7,9 @@ import numpy as np
 
 from spcli.formats.buffers import map_within_scratch
 from spcli.formats.stored import Entries
+from spcli.formats.tables.backlog import Backlog
 from spcli.formats.tables.cells import TextCells
-from spcli.formats.tables.listed import Backlog, Listed
+from spcli.formats.tables.listed import Listed
 from spcli.formats.tables.text_file import THREAD_BYTES, Chunk, TextFile
 from spcli.formats.text.lines import PADDING
 from spcli.formats.text.numbers import quoted

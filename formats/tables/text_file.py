@@ -44,10 +44,12 @@ def decoded(text: bytes, first_line: int = 1, advice: str = ENCODING_ADVICE) -> 
 
 
 class _Recoded:
-    """Text in another encoding, read as UTF-8."""
+    """Text in another encoding, or whose lines end in a bare CR, read as UTF-8 with LF."""
 
-    def __init__(self, source: Source, encoding: str) -> None:
-        self.text = io.TextIOWrapper(source.stream(), encoding, newline="\n")
+    def __init__(self, source: Source, encoding: str, ends_in_cr: bool) -> None:
+        self.text = io.TextIOWrapper(
+            source.stream(), encoding, newline=None if ends_in_cr else "\n"
+        )
 
     def read(self, size: int) -> bytes:
         return self.text.read(size).encode()
@@ -59,10 +61,15 @@ class _Recoded:
 class TextFile:
     def __init__(self, source: Source, encoding: str | None = None, skip: int = 0) -> None:
         """`sample` has the lines from number `skip + 1` on."""
-        self.file: Any = _Recoded(source, encoding) if encoding else source.stream()
+        self.file: Any
+        ends_in_cr = b"\r" in source.head and b"\n" not in source.head
+        if encoding or ends_in_cr:
+            self.file = _Recoded(source, encoding or "utf-8", ends_in_cr)
+        else:
+            self.file = source.stream()
         self.suffix, self.first_line = suffix_of(source.name), skip + 1
         self.sample: list[str] = []
-        self._rest = b""
+        self._rest, self._line = b"", self.first_line  # text for the next chunk, and its line
         counted = size = 0
         for number, line in self._lines():
             if number <= skip:
@@ -71,7 +78,7 @@ class TextFile:
             if "\0" in text:
                 raise Refusal(f"line {number}: it is binary, or not UTF-8; {ENCODING_ADVICE}")
             if "\r" in "".join(text.rstrip().split('"')[::2]) and text.count('"') % 2 == 0:
-                raise Refusal(f"line {number}: lines end in a bare CR; convert them to LF or CRLF")
+                raise Refusal(f"line {number}: it has a bare CR; end all lines in the same way")
             counted += bool(text.strip()) and not text.startswith(MARKS)
             size += len(line)
             is_long = size > SAMPLE_BYTES and counted >= LEAST_SAMPLE_LINES

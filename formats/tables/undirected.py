@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from spcli.formats.stored import Entries, Stored, sorting_bytes
-from spcli.formats.tables.listed import Backlog, Listed
+from spcli.formats.tables.backlog import Backlog
+from spcli.formats.tables.listed import Listed, joined
 from spcli.formats.text.numbers import quoted, show_number
 from spcli.kernels.canonical import canonical
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.spec import Spec, working_bytes
-from spcli.kernels.tensor import INDEX_LIMIT, Coo, Tensor, index_dtype
+from spcli.kernels.tensor import INDEX_LIMIT, Tensor, index_dtype
 
 AT_ONCE = 1 << 17  # entries
 
@@ -44,12 +44,7 @@ class WithImages(Stored):
             yield (targets, 2 * sources.astype(wide) + 1), values
 
     def load(self) -> Tensor:
-        rows, columns = (cpu.empty(self.count, index_dtype(size)) for size in self.shape)
-        values, first = cpu.empty(self.count, self.edges.dtype), 0
-        for coords, own in self.batches(AT_ONCE):
-            span = slice(first, first := first + own.size)
-            (rows[span], columns[span]), values[span] = coords, own
-        return canonical(Coo(self.shape, (rows, columns), values))
+        return canonical(joined(self.batches(AT_ONCE), self.shape, self.edges.dtype, self.count))
 
 
 def _unequal(edges: Listed, base: int, ends: Iterable[int], values: Array) -> Refusal:

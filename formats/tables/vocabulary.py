@@ -7,7 +7,7 @@ import numpy as np
 
 from spcli.formats.tables.cells import Cells, TextCells
 from spcli.formats.tables.formulas import without_apostrophes
-from spcli.formats.tables.vocabulary_kernels import find_codes, make_keys, move_slots
+from spcli.formats.tables.vocabulary_kernels import fill_slots, find_codes, make_keys
 from spcli.formats.text.lines import PADDING
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
@@ -17,7 +17,7 @@ from spcli.kernels.labels.axis import Column, sorting_order
 
 MOST_IDS = (1 << 31) - 2
 FULLEST = 2 / 3  # share of the slots that are used
-SORTING_BYTES = 32  # for each id, beside two copies of its text
+SORTING_BYTES = 16  # for each id, beside two copies of its text
 
 
 class Keyed(NamedTuple):
@@ -43,6 +43,11 @@ def _with_room(array: Array, used: int, needed: int) -> Array:
     return longer
 
 
+def release_memory() -> None:
+    """The allocator keeps what is freed, where the large arrays that come next cannot use it."""
+    pa.system_memory_pool().release_unused()
+
+
 def _order(names: Column) -> Array:
     """As `sorting_order`, which is slower for plain integers since it takes any length."""
     with contextlib.suppress(pa.ArrowInvalid):
@@ -66,17 +71,19 @@ class Vocabulary:
 
     @property
     def peak_bytes(self) -> int:
-        """While the table next grows, or the ids are sorted."""
-        letters = int(self._offsets[self.size])
-        return max(3 * self._slots.nbytes // 2, SORTING_BYTES * self.size) + 3 * letters
+        """Now, or while the ids are sorted."""
+        texts = int(self._offsets[self.size]) + self._offsets.itemsize * self.size
+        return texts + max(self._slots.nbytes, texts + SORTING_BYTES * self.size)
 
     def _make_room(self, count: int, length: int) -> None:
         if (most := self.size + count) > MOST_IDS:
             raise Refusal(f"an axis may have at most {MOST_IDS:,} labels; --base needs none")
         if most > FULLEST * (1 << self._bits):
-            old, self._bits = self._slots, int(most / FULLEST).bit_length()
+            del self._slots  # so that the old table and the new are never both there
+            self._bits = int(most / FULLEST).bit_length()
             self._slots = cpu.zeros(2 << self._bits, np.uint64)
-            cpu.launch(move_slots, old.size // 2, old, self._bits, self._slots, step=old.size)
+            arguments = self._offsets, self._letters, self._bits, self._slots
+            cpu.launch(fill_slots, self.size, *arguments, step=self.size)
         used = int(self._offsets[self.size])
         self._offsets = _with_room(self._offsets, self.size + 1, most + 1)
         self._letters = _with_room(self._letters, used, used + length + PADDING)
@@ -93,6 +100,7 @@ class Vocabulary:
     def finish(self, has_apostrophes: bool) -> tuple[Column, Array]:
         """The sorted labels, and for each code the index of its label."""
         del self._slots
+        release_memory()
         buffers = map(pa.py_buffer, (self._offsets, self._letters))
         names = typed = pa.LargeStringArray.from_buffers(self.size, *buffers)
         del self._offsets, self._letters

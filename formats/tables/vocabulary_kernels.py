@@ -23,13 +23,18 @@ def word_of(text: Array, at: int, end: int) -> Scalar:
 
 
 @kernel
+def key_of(text: Array, start: int, end: int) -> Scalar:
+    key = U64(0)
+    for at in range(start, end, 8):
+        key = (key ^ word_of(text, at, end)) * GOLDEN
+        key = (key ^ key >> U64(32)) * GOLDEN
+    return key
+
+
+@kernel
 def make_keys(_: int, count: int, text: Array, starts: Array, ends: Array, keys: Array) -> None:
     for p in range(count):
-        key = U64(0)
-        for at in range(starts[p], ends[p], 8):
-            key = (key ^ word_of(text, at, ends[p])) * GOLDEN
-            key = (key ^ key >> U64(32)) * GOLDEN
-        keys[p] = key
+        keys[p] = key_of(text, starts[p], ends[p])
 
 
 @kernel
@@ -77,11 +82,12 @@ def find_codes(
 
 
 @kernel
-def move_slots(_: int, count: int, old: Array, bits: int, slots: Array) -> None:
-    last = (1 << bits) - 1
-    for p in range(count):
-        if old[2 * p + 1] != U64(0):
-            slot = I64(old[2 * p] >> U64(64 - bits))
-            while slots[2 * slot + 1] != U64(0):
-                slot = slot + 1 & last
-            slots[2 * slot], slots[2 * slot + 1] = old[2 * p], old[2 * p + 1]
+def fill_slots(_: int, count: int, offsets: Array, letters: Array, bits: int, slots: Array) -> None:
+    """Enter the known texts into an empty table."""
+    for code in range(count):
+        start, end = offsets[code], offsets[code + 1]
+        key = key_of(letters, start, end)
+        slot = I64(key >> U64(64 - bits))
+        while slots[2 * slot + 1] != U64(0):
+            slot = slot + 1 & (1 << bits) - 1
+        slots[2 * slot], slots[2 * slot + 1] = key, U64((end - start) << 32 | code + 1)

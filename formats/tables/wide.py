@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spcli.formats.stored import Entries
+from spcli.formats.tables.backlog import Backlog
 from spcli.formats.tables.formulas import without_apostrophes
-from spcli.formats.tables.listed import Backlog, Listed
+from spcli.formats.tables.listed import Listed
 from spcli.formats.tables.table import Grid, Rows, Table
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.kernel import Array
