@@ -187,6 +187,11 @@ def test_delimiters(assemble, refusal):
     assert assemble(CLEAN.replace(",", "|"), f"{NAMED} --delimiter |") == EXPECTED
     for text in ("a;b,c\nd;e,f\n", "1 2 0,5\n3 4 1,5\n", "1 2\t3\n4 5\t6\n"):
         assert "two ways" in refusal(text, "--axes 0,1")
+    assert "--delimiter" in refusal("New York\nSan Jose\n", "--axes 0 --no-header")
+    assert "--delimiter" in refusal("1|2\n3|4\n", "--wide")
+    for options in (NAMED, NUMBERED):
+        assert assemble(CLEAN.replace("1.5", '"1,5"'), f"{options} --decimal ,") == EXPECTED
+    assert assemble("1,5\n2,5\n", "--wide --decimal ,") == {(0, 0): 1.5, (1, 0): 2.5}
     assert assemble("New York,Los Angeles,3\nSan Jose,El Paso,4\n", NUMBERED) == {
         ("New York", "Los Angeles"): 3,
         ("San Jose", "El Paso"): 4,
@@ -303,6 +308,7 @@ def test_a_grid_keeps_its_order_and_stores_its_non_zeros(spcli, rng, suffix):
         ("x,5,0\ny,0,7\n", "", ["x", "y"], None),
         ("gene,a,b,\nx,5,0,\ny,0,7,\n", "", ["x", "y"], ["a", "b"]),
         (",2019,2020\n3,5,0\n1,0,7\n", "", ["3", "1"], ["2019", "2020"]),
+        ("\t0\t1\n0\t5\t0\n1\t0\t7\n", "", ["0", "1"], ["0", "1"]),
         ('"a" "b"\n"1" 5 0\n"2" 0 7\n', "", ["1", "2"], ["a", "b"]),
         ("# from biom\n#OTU ID\ta\tb\nx\t5\t0\ny\t0\t7\n", "", ["x", "y"], ["a", "b"]),
         ("land,2019,2020\nx,5,0\ny,0,7\n", "--header", ["x", "y"], ["2019", "2020"]),
@@ -334,9 +340,8 @@ def test_columns_in_binary_files(spcli, refused, shell, rng, word):
     spcli(f"assemble {word} {NAMED} -o c.npz")
     assert entries("c.npz") == summed(frame) and sp.load_npz("c.npz").dtype == np.float32
     path, colon, member = word.partition(":")
-    shell(
-        f"gzip < {path} | spcli assemble -{colon}{member} --axes item --value rating --base 0 > v.mtx"
-    )
+    options = "--axes item --value rating --base 0"
+    shell(f"gzip < {path} | spcli assemble -{colon}{member} {options} > v.mtx")
     spcli("convert v.mtx -o v.npy")
     np.testing.assert_array_equal(np.load("v.npy"), np.bincount(frame.item, frame.rating))
     assert re.search("no column 'who'; it has .*user", refused(f"assemble {word} --axes who"))

@@ -107,7 +107,8 @@ def test_one_column_is_a_vector_and_one_number_a_scalar(spcli, monkeypatch, text
 def test_other_tables_are_refused(refused, name, text):
     Path(name).write_text(text)
     said = refused("convert", name)
-    assert "table" in said and "name the file .tns" in said
+    assert "table" in said and "`spcli assemble" in said
+    assert ("name the file .tns" in said) != text.startswith("user")
 
 
 @pytest.mark.parametrize(("text", "line"), [("#N/A\n1\n2\n", 1), ("1\n2\n#DIV/0!\r\n4\n", 3)])

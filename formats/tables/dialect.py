@@ -25,10 +25,6 @@ class Dialect(NamedTuple):
     quotes: bool = True
     exact_labels: bool = False
 
-    @property
-    def delimiters(self) -> list[str]:
-        return [self.delimiter] if self.delimiter else [x for x in DELIMITERS if x != self.decimal]
-
 
 class Record(NamedTuple):
     line: int
@@ -95,7 +91,7 @@ def usual_width(sample: Sequence[Record]) -> tuple[int, float]:
 
 
 def _rows(sample: Sequence[Record]) -> list[list[str]]:
-    return [record.fields[: record.filled] for record in sample if not record.is_marked]
+    return [list(filter(None, record.fields)) for record in sample if not record.is_marked]
 
 
 def choose_delimiter(samples: dict[str, list[Record]], least_width: int) -> str:

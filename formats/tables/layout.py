@@ -1,5 +1,6 @@
 """Finding the table in a text: its delimiter, its header and its first row."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from spcli.formats.reading import listing
@@ -7,6 +8,7 @@ from spcli.formats.tables import headers
 from spcli.formats.tables.delimited import Body, TextTable
 from spcli.formats.tables.dialect import (
     BLANKS,
+    DELIMITERS,
     Dialect,
     Record,
     choose_delimiter,
@@ -24,7 +26,7 @@ from spcli.kernels.errors import Refusal
 def samples_of(file: TextFile, dialect: Dialect) -> dict[str, list[Record]]:
     """The first records, as each of the possible delimiters splits them."""
     text = "".join(file.sample)
-    used = [x for x in dialect.delimiters if x in text or x in (",", BLANKS, dialect.delimiter)]
+    used = dialect.delimiter or [x for x in DELIMITERS if x in text or x in (",", BLANKS)]
     return {x: records(file.sample, file.first_line, x, dialect) for x in used}
 
 
@@ -101,8 +103,9 @@ def _named_table(file: TextFile, dialect: Dialect, wanted: set[str]) -> TextTabl
 def _first_rows(file: TextFile, dialect: Dialect, least_width: int) -> tuple[str, list[Record]]:
     """The delimiter and the first records, of a table that no names of columns help to find."""
     samples = samples_of(file, dialect)
-    if least_width == 1 and file.suffix in ("csv", "tsv") and not dialect.delimiter:
-        del samples[BLANKS]  # it may be one column of labels
+    has_quoted_decimals = re.search(r'(^|,)"[-+0-9]+,[0-9]+"(,|\r?$)', "".join(file.sample), re.M)
+    if dialect.decimal == "," and not (dialect.delimiter or has_quoted_decimals):
+        del samples[","]
     delimiter = choose_delimiter(samples, least_width)
     return delimiter, table_records(samples[delimiter], delimiter, dialect)
 
@@ -116,7 +119,13 @@ def long_table(
         if dialect.header is False:
             raise Refusal(f"with --no-header, columns go by number, not as {quoted(min(wanted))}")
         return _named_table(file, dialect, wanted)
-    delimiter, rows = _first_rows(file, dialect, max(map(int, words)) + 1)
+    width = max(map(int, words)) + 1
+    delimiter, rows = _first_rows(file, dialect, width)
+    if width == 1 and delimiter == BLANKS and usual_width(rows)[0] > 1 and not dialect.delimiter:
+        raise Refusal(
+            "its blanks may separate columns, or be part of the labels: "
+            "add --delimiter blanks or --delimiter ','"
+        )
     headers.check_no_title(rows)
     has_header = dialect.header
     if has_header is None:
@@ -143,5 +152,7 @@ def wide_table(file: TextFile, dialect: Dialect, row_labels: bool | None) -> tup
     if row_labels is None:
         column = [row.fields[0] for row in (below if names else rows)]
         row_labels = headers.starts_with_labels(column, names[0] if names else None)
+    if row_labels and first.filled == 1:
+        raise Refusal(f"line {first.line}: it has labels but no values; is --delimiter needed?")
     grid = Grid(0 if row_labels else None, range(int(row_labels), first.filled))
     return _table(file, dialect, delimiter, first, names), grid

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spcli.formats.source import Source, suffix_of
+from spcli.formats.source import Source
 from spcli.kernels.errors import Refusal, show_bytes
 from spcli.kernels.limits import limits
 
@@ -67,7 +67,7 @@ class TextFile:
             self.file = _Recoded(source, encoding or "utf-8", ends_in_cr)
         else:
             self.file = source.stream()
-        self.suffix, self.first_line = suffix_of(source.name), skip + 1
+        self.first_line = skip + 1
         self.sample: list[str] = []
         self._rest, self._line = b"", self.first_line  # text for the next chunk, and its line
         counted = size = 0

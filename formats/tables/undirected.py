@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from spcli.formats.stored import Entries, Stored, sorting_bytes
+from spcli.formats.stored import Entries, Stored, in_batches, sorting_bytes
 from spcli.formats.tables.backlog import Backlog
 from spcli.formats.tables.listed import Listed, joined
 from spcli.formats.text.numbers import quoted, show_number
@@ -61,7 +61,7 @@ def merged(edges: Listed, batches: Iterable[Entries], base: int) -> tuple[Listed
     """The graph, and its count of distinct listed edges, from the sorted entries of WithImages."""
     backlog, count = Backlog(2), 0
     previous: list[Array] = []  # the last entry of the batch before
-    for coords, values in batches:
+    for coords, values in (part for batch in batches for part in in_batches(batch, AT_ONCE)):
         arrays = [*coords, values]
         count += values.size
         if previous:

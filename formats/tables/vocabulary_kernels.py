@@ -12,7 +12,7 @@ from spcli.kernels.kernel import Array, Scalar, kernel
 I64: Scalar = np.int64  # `int` would leave a uint64 as it is
 GOLDEN = U64(0x9E3779B97F4A7C15)
 LOWER_HALF = U64(0xFFFFFFFF)
-AHEAD = 8  # cells between asking for memory and using it
+AHEAD = 16  # cells between asking for memory and using it
 
 
 @kernel

@@ -1,7 +1,6 @@
 """`spcli assemble`"""
 
 import io
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -25,7 +24,7 @@ from spcli.engine.delivery import count_entries
 from spcli.engine.expression import Input, Origin
 from spcli.formats.blame import blamed
 from spcli.formats.reading import source_at, split_member
-from spcli.formats.stored import Entries, Stored, in_batches
+from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.tables import undirected
 from spcli.formats.tables.assembly import Recipe, assembled
 from spcli.formats.tables.dialect import BLANKS, Dialect
@@ -55,10 +54,27 @@ def _either(name: str, help: str) -> click.Option:
     return option(f"--{name}/--no-{name}", default=None, help=help)
 
 
-def _sorted_entries(session: Session, name: str, stored: Stored) -> Iterator[Entries]:
-    (value,) = session.runner.evaluate([Operand(name, Input(name, stored)).leaf()])
-    for piece in session.runner.storage.pieces(value):
-        yield from in_batches(placed_entries(*piece), undirected.AT_ONCE)
+def _undirected(session: Session, name: str, edges: Listed, base: int) -> tuple[Listed, int]:
+    """The graph, and how many of the edges were duplicates. The engine does the sorting."""
+    leaf = Operand(name, Input(name, undirected.WithImages(edges))).leaf()
+    with session.watch.phase("compute"):
+        (value,) = session.runner.evaluate([leaf])
+        entries = (placed_entries(*piece) for piece in session.runner.storage.pieces(value))
+        with blamed(name):
+            graph, distinct = undirected.merged(edges, entries, base)
+    return graph, edges.backlog.count - distinct
+
+
+def _run(job: Job, word: str, stored: Listed | Compressed, duplicates: int) -> None:
+    """The tensor is sorted first, since that tells how many more duplicates it had."""
+    session, name = job.session, display_name(word)
+    listed = stored.backlog.count if isinstance(stored, Listed) else stored.values.cells
+    operand = Operand(name, Input(name, stored), "csv", stored.layout)
+    leaf, runner = operand.leaf(), session.runner
+    with session.watch.phase("compute"):
+        distinct = count_entries(runner.storage, *runner.evaluate([leaf], live=[leaf]))
+    job.add(word, operand, {"duplicates": duplicates + listed - distinct})
+    job.run(Built(session.labelling.apply(Origin("assemble"), Convert(), leaf), {}, {}))
 
 
 @click.command(
@@ -106,25 +122,12 @@ def command(word: str, **options: Any) -> None:
     dialect = Dialect(*(options[name] for name in Dialect._fields))
     recipe.check()
     job, name = Job("assemble", options, []), display_name(word)
-    session, runner, (path, member) = job.session, job.session.runner, split_member(word)
+    session, (path, member), duplicates = job.session, split_member(word), 0
     with session.watch.phase("read"), blamed(name):
         stored = assembled(source_at(path), member, recipe, dialect)
-    with runner.storage.reserving(stored.label_bytes if isinstance(stored, Listed) else 0):
-        duplicates = 0
+    if isinstance(stored, Compressed):
+        return _run(job, word, stored, duplicates)
+    with session.runner.storage.reserving(stored.label_bytes):
         if recipe.undirected:
-            assert isinstance(stored, Listed)
-            edges = stored
-            with session.watch.phase("compute"), blamed(name):
-                entries = _sorted_entries(session, name, undirected.WithImages(edges))
-                stored, distinct = undirected.merged(edges, entries, recipe.base or 0)
-            duplicates = edges.backlog.count - distinct
-        listed = stored.backlog.count if isinstance(stored, Listed) else stored.values.cells
-        operand = Operand(name, Input(name, stored), "csv", stored.layout)
-        leaf = operand.leaf()
-        with session.watch.phase("compute"):
-            (value,) = runner.evaluate([leaf], live=[leaf])
-            duplicates += listed - count_entries(runner.storage, value)
-        del value
-        job.add(word, operand, {"duplicates": duplicates})
-        result = session.labelling.apply(Origin("assemble"), Convert(), leaf)
-        job.run(Built(result, {}, {}))
+            stored, duplicates = _undirected(session, name, stored, recipe.base or 0)
+        _run(job, word, stored, duplicates)

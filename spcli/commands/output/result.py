@@ -14,7 +14,6 @@ from spcli.engine.storage import Storage
 from spcli.engine.values import Value
 from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
-from spcli.formats.tables.formulas import Guard
 from spcli.formats.writing import Destination, Drafts
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import csr_pays
@@ -45,10 +44,8 @@ class Result:
     def __init__(self, word: str | None, options: Mapping[str, Any]) -> None:
         """`options` has those of RESULT_OPTIONS that apply to it."""
         self.layout, self.dtype = options.get("layout"), options.get("dtype")
-        compress, self.has_exact_labels = (
-            options.get("compress", False),
-            options.get("exact_labels"),
-        )
+        self.has_exact_labels = options.get("exact_labels", False)
+        compress = options.get("compress", False)
         self.out = Destination(word or "-", options.get("to"), compress, options["force"])
         if self.out.format:
             self.out.layout_for("dense", self.layout)
@@ -133,6 +130,18 @@ class Result:
             blocks = (permute(block, tuple(range(len(shape)))[::-1]) for block in blocks)
         return stream._replace(blocks=blocks, labels=self.labels)
 
+    def _write_guarded(self, stream: Stream, drafts: Drafts) -> None:
+        """So that a spreadsheet runs no label as a formula."""
+        format = self.out.settled_format
+        if self.has_exact_labels or not (stream.labels and format.is_table and format.is_text):
+            return self.out.write(stream, drafts)
+        from spcli.formats.tables.formulas import Guard
+
+        guard = Guard()
+        self.out.write(stream._replace(labels=guard.labels(stream.labels)), drafts)
+        if guard.count:
+            note(f"{self.out.name}: {guard.report()}")
+
     def write(self, stream: Stream, drafts: Drafts) -> dict[str, Any]:
         """Gives the facts for a report."""
         facts = {"shape": stream.shape, "dtype": stream.dtype.name, "nnz": stream.nnz}
@@ -144,12 +153,7 @@ class Result:
 
             answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts)))
         else:
-            guard, format = Guard(), self.out.settled_format
-            if format.is_table and format.is_text and not self.has_exact_labels:
-                stream = stream._replace(labels=guard.labels(stream.labels))
-            self.out.write(stream, drafts)
-            if guard.count:
-                note(f"{self.out.name}: {guard.report()}")
+            self._write_guarded(stream, drafts)
             if stream.labels and not self.out.settled_format.holds_labels:
                 note(f"{self.out.name}: {self.out.settled_format.title} cannot hold the labels")
         return facts
