@@ -125,9 +125,8 @@ def command(word: str, **options: Any) -> None:
     session, (path, member), duplicates = job.session, split_member(word), 0
     with session.watch.phase("read"), blamed(name):
         stored = assembled(source_at(path), member, recipe, dialect)
-    if isinstance(stored, Compressed):
-        return _run(job, word, stored, duplicates)
-    with session.runner.storage.reserving(stored.label_bytes):
+    if isinstance(stored, Listed):
+        session.runner.storage.set_aside("labels", stored.label_bytes)
         if recipe.undirected:
             stored, duplicates = _undirected(session, name, stored, recipe.base or 0)
-        _run(job, word, stored, duplicates)
+    _run(job, word, stored, duplicates)
