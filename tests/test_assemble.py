@@ -176,6 +176,7 @@ def test_labels_that_look_like_comments_or_quotes(assemble, refusal):
         ("#python",): 2,
         ("# of items",): 3,
     }
+    assert "line 3" in refusal("the 5\n# rare ones\n% 2\n", "--axes 0 --value 1")
     assert "line 1" in refusal("#a,x,1\nb,y,2\n", NUMBERED)
     text = 'word\tn\n"\t5\nthe\t6\n"\t7\n'
     assert "line 2" in refusal(text, "--axes word --value n")
@@ -192,6 +193,10 @@ def test_delimiters(assemble, refusal):
     for options in (NAMED, NUMBERED):
         assert assemble(CLEAN.replace("1.5", '"1,5"'), f"{options} --decimal ,") == EXPECTED
     assert assemble("1,5\n2,5\n", "--wide --decimal ,") == {(0, 0): 1.5, (1, 0): 2.5}
+    assert assemble('"a;b;c",x,1\n"d;e;f",y,2\n', NUMBERED) == {
+        ("a;b;c", "x"): 1,
+        ("d;e;f", "y"): 2,
+    }
     assert assemble("New York,Los Angeles,3\nSan Jose,El Paso,4\n", NUMBERED) == {
         ("New York", "Los Angeles"): 3,
         ("San Jose", "El Paso"): 4,

@@ -22,11 +22,14 @@ from spcli.formats.tables.text_file import MARKS, TextFile
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
 
+QUOTED_FIELD = r'(?<![^,;\t \n])"(?:[^"]|"")*+"(?=[,;\t \r\n])'
+
 
 def samples_of(file: TextFile, dialect: Dialect) -> dict[str, list[Record]]:
     """The first records, as each of the possible delimiters splits them."""
     text = "".join(file.sample)
-    used = dialect.delimiter or [x for x in DELIMITERS if x in text or x in (",", BLANKS)]
+    bare = re.sub(QUOTED_FIELD, "", text) if dialect.quotes and '"' in text else text
+    used = dialect.delimiter or [x for x in DELIMITERS if x in bare or x in ("\t", BLANKS)]
     return {x: records(file.sample, file.first_line, x, dialect) for x in used}
 
 
@@ -105,7 +108,7 @@ def _first_rows(file: TextFile, dialect: Dialect, least_width: int) -> tuple[str
     samples = samples_of(file, dialect)
     has_quoted_decimals = re.search(r'(^|,)"[-+0-9]+,[0-9]+"(,|\r?$)', "".join(file.sample), re.M)
     if dialect.decimal == "," and not (dialect.delimiter or has_quoted_decimals):
-        del samples[","]
+        samples.pop(",", None)
     delimiter = choose_delimiter(samples, least_width)
     return delimiter, table_records(samples[delimiter], delimiter, dialect)
 

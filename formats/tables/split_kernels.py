@@ -1,7 +1,7 @@
 """Delimited text -> where each field lies. The text ends in a newline, and 8 bytes follow that."""
 
 from spcli.formats.text.line_kernels import HASH, PERCENT, next_line
-from spcli.formats.text.parse_kernels import EACH_BYTE, NEWLINE, SPACE, TAB, is_blank
+from spcli.formats.text.parse_kernels import EACH_BYTE, NEWLINE, SPACE, TAB, is_blank, is_digit
 from spcli.kernels.cpu.intrinsics import U64, load_word, trailing_zeros
 from spcli.kernels.kernel import Array, Scalar, kernel
 
@@ -46,13 +46,16 @@ def skip_padding(text: Array, at: int, delimiter: int) -> int:
 @kernel
 def is_like_a_row(text: Array, at: int, delimiter: int, least: int) -> bool:
     """Of a line that starts as a comment does."""
-    if text[at + 1] <= SPACE and (delimiter == SPACE or least == 1):
-        return False
-    fields = 1
+    is_prose = text[at + 1] <= SPACE and (delimiter == SPACE or least == 1)
+    fields, last = 1, at
     at = field_end(text, at, delimiter)
     while text[at] != NEWLINE:
-        fields += 1
-        at = field_end(text, skip_padding(text, at + 1, delimiter), delimiter)
+        start = skip_padding(text, at + 1, delimiter)
+        at = field_end(text, start, delimiter)
+        if delimiter != SPACE or at > start:
+            fields, last = fields + 1, start
+    if is_prose:  # unless the mark is a label, as in a count of words
+        return bool(fields == least and is_digit(text[last]))
     return fields >= least
 
 
