@@ -66,8 +66,6 @@ def open_source(source: Source) -> Opened:
 
 def source_at(path: str) -> Source:
     """`-` is standard input. The file is closed when nothing refers to it any more."""
-    if path != "-" and os.path.isdir(path):
-        return Opened("10x", FORMATS["10x"].module.contents(path))
     if path != "-":
         return Source.of_file(open(path, "rb"), path)
     if sys.stdin.isatty():
@@ -76,6 +74,8 @@ def source_at(path: str) -> Source:
 
 
 def open_path(path: str) -> Opened:
+    if path != "-" and os.path.isdir(path):
+        return Opened("10x", FORMATS["10x"].module.contents(path))
     return open_source(source_at(path))
 
 

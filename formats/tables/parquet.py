@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from spcli.formats.tables.parquet_table import COLUMN_BYTES, LEAST_ROWS
 from spcli.formats.tables.results import Part, axis_names, is_wide, long_header, parts
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.labels.arrow import pa
@@ -48,6 +50,7 @@ def _wide_header(stream: Stream) -> list[str]:
     """A first column with no name has labels, as in CSV."""
     if (width := stream.shape[1]) > MOST_COLUMNS:
         raise Refusal(f"{width:,} columns are too many for Parquet; add --layout coo")
+    cpu.claim(COLUMN_BYTES * width, f"writing {width:,} columns of Parquet")
     row_names, names = axis_names(stream)
     header: list[str] = list(map(str, range(width))) if names is None else names.to_pylist()
     title = "" if row_names is None else long_header(stream)[0]
@@ -74,7 +77,7 @@ def chunks(stream: Stream) -> Iterator[bytearray]:
     with ParquetWriter(
         outbox := _Outbox(), table(no_rows).schema, use_dictionary=labelled
     ) as writer:
-        for part in parts(stream, min(GROUP_ROWS, GROUP_CELLS // max(1, width))):
+        for part in parts(stream, min(GROUP_ROWS, max(LEAST_ROWS, GROUP_CELLS // max(1, width)))):
             writer.write_table(table(part))
             yield outbox.emptied()
     yield outbox.emptied()

@@ -13,12 +13,15 @@ from spcli.formats.tables.headers import starts_with_labels
 from spcli.formats.tables.table import Grid, Result, Rows, Table
 from spcli.formats.tables.text_file import CHUNK, SAMPLE_LINES, THREAD_BYTES
 from spcli.formats.text.numbers import quoted
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.labels.arrow import pa
 from spcli.kernels.labels.axis import decoded
 
 CELLS_AT_ONCE = 1 << 18
+LEAST_ROWS = 256  # at once, since each column of a batch has a fixed cost
+COLUMN_BYTES = 48 << 10  # that Arrow keeps for each column that it reads or writes
 UNNAMED_INDEX = "__index_level_0__"  # of pandas
 
 
@@ -54,6 +57,11 @@ class _BatchRows(Rows):
         return TextCells.of(parts[0], place)
 
     def grid(self, columns: Sequence[int]) -> Array:
+        chosen = self.batch.select([self.names[column] for column in columns])
+        types = set(chosen.schema.types)
+        is_plain = len(types) == 1 and types <= {pa.int64(), pa.float32(), pa.float64()}
+        if is_plain and not any(cells.null_count for cells in chosen.columns):
+            return np.asarray(chosen.to_tensor(row_major=True))  # with no call for each column
         values = [self.cells(column).values() for column in columns]
         return np.stack(values, axis=1) if values else np.zeros((len(self.batch), 0))
 
@@ -80,7 +88,8 @@ class ParquetTable(Table):
             first += len(batch)
 
     def map(self, function: Callable[[Rows], Result], columns: Sequence[int]) -> Iterator[Result]:
-        rows = self._rows(columns, max(1, CELLS_AT_ONCE // len(columns)))
+        cpu.claim(COLUMN_BYTES * len(columns), f"reading {len(columns):,} columns of Parquet")
+        rows = self._rows(columns, max(LEAST_ROWS, CELLS_AT_ONCE // len(columns)))
         return map_within_scratch(function, rows, THREAD_BYTES)
 
     def _index_of_pandas(self) -> int | None:
