@@ -64,15 +64,19 @@ def open_source(source: Source) -> Opened:
     return Opened(found.name, found.module.contents(source), source.compression)
 
 
-def open_path(path: str) -> Opened:
+def source_at(path: str) -> Source:
     """`-` is standard input. The file is closed when nothing refers to it any more."""
-    if path != "-" and os.path.isdir(path):
-        return Opened("10x", FORMATS["10x"].module.contents(path))
     if path != "-":
-        return open_source(Source.of_file(open(path, "rb"), path))
+        return Source.of_file(open(path, "rb"), path)
     if sys.stdin.isatty():
         raise Refusal("it is a terminal; name a file, or pipe one in")
-    return open_source(Source.of_file(sys.stdin.buffer, path))
+    return Source.of_file(sys.stdin.buffer, path)
+
+
+def open_path(path: str) -> Opened:
+    if path != "-" and os.path.isdir(path):
+        return Opened("10x", FORMATS["10x"].module.contents(path))
+    return open_source(source_at(path))
 
 
 @contextlib.contextmanager

@@ -45,6 +45,7 @@ class Result:
     def __init__(self, word: str | None, options: Mapping[str, Any]) -> None:
         """`options` has those of RESULT_OPTIONS that apply to it."""
         self.layout, self.dtype = options.get("layout"), options.get("dtype")
+        self.has_exact_labels = options.get("exact_labels", False)
         compress = options.get("compress", False)
         kind = Destination
         if word and word.endswith("/"):
@@ -139,6 +140,18 @@ class Result:
             blocks = (permute(block, tuple(range(len(shape)))[::-1]) for block in blocks)
         return stream._replace(blocks=blocks, labels=self.labels)
 
+    def _write_guarded(self, stream: Stream, drafts: Drafts) -> None:
+        """So that a spreadsheet runs no label as a formula."""
+        format = self.out.settled_format
+        if self.has_exact_labels or not (stream.labels and format.is_table and format.is_text):
+            return self.out.write(stream, drafts)
+        from spcli.formats.tables.formulas import Guard
+
+        guard = Guard()
+        self.out.write(stream._replace(labels=guard.labels(stream.labels)), drafts)
+        if guard.count:
+            note(f"{self.out.name}: {guard.report()}")
+
     def write(self, stream: Stream, drafts: Drafts) -> dict[str, Any]:
         """Gives the facts for a report."""
         facts = {"shape": stream.shape, "dtype": stream.dtype.name, "nnz": stream.nnz}
@@ -150,7 +163,7 @@ class Result:
 
             answer(preview(next(iter(stream.blocks)), stream.nnz, show_tensor(facts), self.labels))
         else:
-            self.out.write(stream, drafts)
+            self._write_guarded(stream, drafts)
             if self.loss:
                 note(f"{self.out.name}: {self.loss}")
         return facts
