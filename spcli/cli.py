@@ -61,8 +61,8 @@ class Commands(click.Group):
 def spcli() -> None:
     """Sparse tensor operations, on the CPU or an NVIDIA GPU.
 
-    An operand is a file (Matrix Market, .npz, HDF5, .npy, .tns, .mat), FILE:MEMBER, a number, or
-    - for standard input.
+    An operand is a file (Matrix Market, .npz, HDF5, .npy, .tns, .mat), FILE:MEMBER, a 10x folder,
+    a number, or - for standard input. Tables go through assemble.
     """
 
 

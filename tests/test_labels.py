@@ -314,3 +314,15 @@ def test_labels_come_out_of_the_budget(spcli, refused):
     assert "holding the labels needs" in refused("convert named.npz --max-memory 1M -o o.npz")
     spcli("convert named.npz --max-memory 70M -o o.npz")
     spcli("sum named.npz --axis 0 --max-memory 1M -o o.npz")  # which reads none
+
+
+def test_a_table_about_the_labels_of_an_axis_is_matched(spcli, refused, a):
+    table = pd.DataFrame({"length": range(13)}, pd.Index(["other", *GENES[::-1]], name="gene"))
+    table.to_csv("genes.csv")
+    spcli("label a.h5ad --axis 1 --set genes.csv -o b.h5ad")
+    pd.testing.assert_frame_equal(read("b.h5ad").var, a.var.join(table), check_names=False)
+    table[:12].to_csv("genes.csv")
+    assert "no row for 1 of" in refused("label a.h5ad --axis 1 --set genes.csv")
+    table[1:].set_axis(["g0", *"ABCDEFGHIJK"]).rename_axis("name").to_csv("genes.csv")
+    spcli("label a.h5ad --axis 1 --set genes.csv -o b.h5ad")
+    assert read("b.h5ad").var.loc["A"].tolist() == ["G1", 2]

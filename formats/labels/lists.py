@@ -107,6 +107,20 @@ def _counts_rows(ids: Column, first: int) -> bool:
     return bool(ids.equals(numbers_as_text(np.arange(first, first + len(ids)))))
 
 
+def _in_order_of(names: Column, sheet: Sheet) -> Sheet:
+    """A table that is about these labels may have them in any order, and others too.
+
+    One that has none of them, or only where they stand already, gives the axis new labels.
+    """
+    header, ids = pa.array([0]), sheet[0][1:]
+    is_known = pc.is_in(ids, names)
+    renames = len(ids) == len(names) and pc.equal(ids, names).equals(is_known)
+    if renames or not is_known.true_count:
+        return sheet
+    rows = _matched(ids, pa.array(np.arange(1, len(ids) + 1)), names, "row")
+    return [column.take(pa.concat_arrays([header, rows])) for column in sheet]
+
+
 def _tabled_labels(sheet: Sheet, size: int) -> AxisLabels:
     if (rows := len(sheet[0])) == size:
         raise Refusal(
@@ -141,24 +155,29 @@ def _sheet(text: str, size: int) -> Sheet | None:
         raise
 
 
-def read_labels(path: str, size: int) -> AxisLabels:
-    """One label a line; or a table with a header: labels, and then annotations."""
+def read_labels(path: str, size: int, names: Column | None = None) -> AxisLabels:
+    """One label a line; or a table with a header: labels, and then annotations.
+
+    `names` are those that the axis has now.
+    """
     with opened_list(path) as source:
         text = _text(source.stream().read())
         sheet = _sheet(text, size)
         if sheet and len(sheet) == 1 and len(sheet[0]) == size:  # each line ends in a delimiter
             return AxisLabels(size, sheet[0])
+        if sheet and names is not None and not pc.is_in(sheet[0][:1], names).true_count:
+            sheet = _in_order_of(names, sheet)
         return _tabled_labels(sheet, size) if sheet else _listed_labels(text, size)
 
 
-def _matched(ids: Column, groups: Column, names: Column) -> Column:
+def _matched(ids: Column, groups: Column, names: Column, what: str = "group") -> Column:
     """The file may have more ids than the axis."""
     if ids.equals(names):
         return groups
     positions = positions_in(ids, names)
     if len(missing := names.filter(pa.array(positions == ABSENT))):
         raise Refusal(
-            f"it has no group for {len(missing):,} of the axis's {len(names):,} labels "
+            f"it has no {what} for {len(missing):,} of the axis's {len(names):,} labels "
             f"({examples(missing)}); its first column has {examples(ids)}"
         )
     if len(repeated := repeats(ids.filter(pc.is_in(ids, names)))):

@@ -62,8 +62,10 @@ def _suite(name: str, field: Any) -> Iterator[Any]:
             yield from recipe_cases.recipe_cases(entries, folder, field.only)
         if name == "labels":
             from spcli.bench.label_cases import label_cases
+            from spcli.bench.table_cases import table_cases
 
             yield from label_cases(folder, field.only)
+            yield from table_cases(folder, field.only)
 
 
 def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:

@@ -20,12 +20,15 @@ def _one_axis(axes: int | Axes | None, ndim: int, option: str) -> int:
 
 
 def given_labels(path: str, axes: int | None, a: Node, labelling: Labelling) -> AxisLabels:
-    """Labels alone leave the axis's annotations as they are. A table replaces them too."""
+    """The axis keeps the annotations that the file does not have."""
     axis = _one_axis(axes, a.spec.ndim, "--set")
-    given, old = read_labels(path, a.spec.shape[axis]), labelling.of_axis(a, axis)
+    old = labelling.of_axis(a, axis)
+    given = read_labels(path, a.spec.shape[axis], old.names if old else None)
     if old is None:
         return given
-    return replace(given, role=old.role) if given.annotations else replace(old, names=given.names)
+    masked = given.masked | (old.masked - set(given.annotations))
+    annotations = {**old.annotations, **given.annotations}
+    return replace(given, annotations=annotations, role=old.role, masked=masked)
 
 
 def groups(word: str, axes: Axes | None, a: Node, labelling: Labelling) -> Groups:
