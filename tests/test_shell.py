@@ -107,7 +107,10 @@ def test_terminal_gets_a_preview(folder):
 
 
 def test_progress_shows_while_kernels_compile(folder):
-    assert "compiling kernels" in on_terminal("sum", "a.mtx", SPCLI_CACHE_DIR=str(folder / "cold"))
+    sp.save_npz("rare.npz", A * 1j)
+    assert "compiling kernels" in on_terminal(
+        "sum", "rare.npz", SPCLI_CACHE_DIR=str(folder / "cold")
+    )
 
 
 def test_report(spcli):
@@ -197,30 +200,30 @@ def test_full_disk_leaves_the_old_file(shell, spcli, folder, target):
 
 
 def test_cold_damaged_and_unwritable_caches(shell, folder):
-    np.save("v.npy", np.arange(3))
-    line = "spcli matmul v.npy v.npy -q"
+    np.save("v.npy", np.arange(3, dtype=complex))  # no complex kernel is prebuilt
+    line = "spcli sum v.npy --dtype int8 -q"
     together = f"export SPCLI_CACHE_DIR=cache; {line} & {line} & {line}; wait"
-    assert shell(together).text == "5\n" * 3
+    assert shell(together).text == "3\n" * 3
     (entry,) = (folder / "cache").iterdir()
     good = entry.read_bytes()
     entry.write_bytes(good[:-200] + bytes(200))
-    assert shell(together).text == "5\n" * 3 and entry.read_bytes() != good[:-200] + bytes(200)
-    assert shell(f"SPCLI_CACHE_DIR=/dev/null/cache {line}").text == "5\n"
+    assert shell(together).text == "3\n" * 3 and entry.read_bytes() != good[:-200] + bytes(200)
+    assert shell(f"SPCLI_CACHE_DIR=/dev/null/cache {line}").text == "3\n"
 
 
 @pytest.mark.parametrize("place", ["environment", "file"])
 def test_numba_settings_do_not_reach_the_kernels(shell, folder, place):
-    np.save("v.npy", np.arange(3))
+    np.save("v.npy", np.arange(3, dtype=complex))
     settings = {"DEBUGINFO": 1, "DISABLE_JIT": 1, "DUMP_IR": 1, "NUM_THREADS": 0, "OPT": "bad"}
     variables = " ".join(f"NUMBA_{name}={value}" for name, value in settings.items())
     if place == "file":
         variables = ""
         Path(".numba_config.yaml").write_text(json.dumps(settings))
-    done = shell(f"{variables} SPCLI_CACHE_DIR=cache spcli matmul v.npy v.npy -q")
-    assert (done.text, done.err) == ("5\n", "") and os.listdir("cache")
+    done = shell(f"{variables} SPCLI_CACHE_DIR=cache spcli sum v.npy --dtype int8 -q")
+    assert (done.text, done.err) == ("3\n", "") and os.listdir("cache")
 
 
-def test_a_warm_run_imports_no_heavy_library(shell):
-    shell("spcli matmul a.mtx b.mtx -o c.mtx")
+def test_a_common_command_imports_no_heavy_library(shell):
     imports = shell("PYTHONPROFILEIMPORTTIME=1 spcli matmul a.mtx b.mtx -o c.mtx -q").err.split()
-    assert "numpy" in imports and not {"numba", "scipy", "h5py", "rich", "cupy"} & set(imports)
+    heavy = {"numba", "llvmlite", "scipy", "h5py", "pyarrow", "rich", "cupy"}
+    assert "numpy" in imports and not heavy & set(imports)

@@ -16,8 +16,12 @@ from numba import types
 from numba.extending import intrinsic
 
 from spcli.kernels.cpu import intrinsics
+from spcli.kernels.cpu.launch import Signature
 from spcli.kernels.kernel import Kernel, is_kernel, rebind
 from spcli.kernels.primitives import scalars
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 
 I1, I8, I32, I64, I128 = map(ir.IntType, (1, 8, 32, 64, 128))
 
@@ -160,16 +164,18 @@ def _without_aliasing(assembly: str, name: str) -> str:
     return assembly[: start.end()] + parameters.replace(", ptr ", ", ptr noalias ") + newline + rest
 
 
-def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, features: str) -> bytes:
-    """Object code that exports `entry` and needs nothing of Numba's at run time.
+def compile_object(
+    kernel: Kernel, signature: Signature, name: str, cpu: str, features: str
+) -> bytes:
+    """Object code that exports `name`, and needs nothing of Numba's at run time.
 
     In a signature, `int` is passed by value, `*T` is an array and `&T` a scalar passed by address.
     Arrays are bare pointers, which spares every access the test for a negative index.
     """
     names = [f"p{number}" for number in range(len(signature))]
     uses = [
-        f"{name}[0]" if kind.startswith("&") else name
-        for name, kind in zip(names, signature, strict=True)
+        f"{own}[0]" if kind.startswith("&") else own
+        for own, kind in zip(names, signature, strict=True)
     ]
     scope = {"kernel": _jit(kernel), "fetch_add": intrinsic(_fetch_add)}
     exec(ENTRY.format(parameters=", ".join(names), arguments=", ".join(uses)), scope)
@@ -186,7 +192,7 @@ def compile_object(kernel: Kernel, signature: tuple[str, ...], cpu: str, feature
             symbol.linkage = "internal"
             if symbol.is_function:
                 symbol.add_function_attribute("alwaysinline")
-    module.get_function(entry.native_name).name = "entry"
+    module.get_function(entry.native_name).name = name
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small"
     )

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spcli.kernels.cpu import resources
-from spcli.kernels.cpu.launch import parameter_kind, run_slices
+from spcli.kernels.cpu.launch import Signature, parameter_kind, run_slices
+from spcli.kernels.cpu.prebuilt.library import prebuilt
 from spcli.kernels.cpu.threads import Item, Result, map_on_threads, one_ahead
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, Kernel
@@ -35,27 +36,32 @@ class Cpu(Device):
         self.cores = resources.usable_cores()
         self._lock = threading.Lock()
         self._loader: Loader | None = None
-        self._linked: dict[tuple[Kernel, tuple[str, ...]], Any] = {}
+        self.loaded: dict[tuple[Kernel, Signature], Any] = {}
 
     @property
     def threads(self) -> int:
         return limits().threads or self.cores
 
-    def _load(self, kernel: Kernel, signature: tuple[str, ...]) -> Any:
-        """The kernel as a function to call, compiled first if the cache lacks it."""
-        with self._lock:
-            if (kernel, signature) not in self._linked:
-                began = time.perf_counter()
-                from spcli.kernels.cpu.loader import Loader
+    def _linked_now(self, kernel: Kernel, signature: Signature) -> Any:
+        """A kernel that is not prebuilt. It is compiled first if the cache lacks it."""
+        from spcli.kernels.cpu.loader import Loader
 
-                self._loader = loader = self._loader or Loader()
-                if not (code := loader.cached(kernel, signature)):
-                    self.compiling = True
-                    code = loader.compile(kernel, signature)
-                    self.compiling = False
-                self._linked[kernel, signature] = loader.link(code, len(signature))
+        self._loader = loader = self._loader or Loader()
+        if not (code := loader.cache.find(kernel, signature)):
+            self.compiling = True
+            code = loader.cache.compile(kernel, signature)
+            self.compiling = False
+        return loader.link(code, kernel, signature)
+
+    def _load(self, kernel: Kernel, signature: Signature) -> Any:
+        """The kernel as a function to call."""
+        with self._lock:
+            if (kernel, signature) not in self.loaded:
+                began = time.perf_counter()
+                entry = prebuilt(kernel, signature) or self._linked_now(kernel, signature)
+                self.loaded[kernel, signature] = entry
                 self.compile_seconds += time.perf_counter() - began
-            return self._linked[kernel, signature]
+            return self.loaded[kernel, signature]
 
     def launch(self, kernel: Kernel, work: int, *arguments: Any, step: int = 0) -> None:
         if not work:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 MAX_THREADS = 1024
+ENTRY_PARAMETERS = 4  # counter, work, step and threads come before the kernel's own
+
+Signature = tuple[str, ...]  # the `parameter_kind` of each argument
 
 
 class PerThread(NamedTuple):
@@ -36,6 +40,11 @@ def parameter_kind(argument: Any) -> str:
         raise TypeError("kernels take contiguous arrays")
     name = str(np.dtype(argument.dtype).char).replace("?", "B")
     return ("&" if isinstance(argument, np.generic) else "*") + name
+
+
+def entry_type(signature: Signature) -> Any:
+    """A function of 64-bit words. Calling it releases the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (ENTRY_PARAMETERS + len(signature)))
 
 
 def _in_memory(argument: Any) -> Any:
