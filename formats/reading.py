@@ -55,6 +55,11 @@ class Opened(NamedTuple):
             state = "holds several tensors" if names[1:] else "has no default tensor"
             raise Refusal(f"it {state}; add :MEMBER to choose from {listing(names)}")
         if (stored := self.contents.open(name)) is None:
+            if columns := [x.removeprefix(f"{name}/") for x in names if x.startswith(f"{name}/")]:
+                raise Refusal(
+                    f"'{name}' is a group of {listing(columns)}; name one, or if they are a "
+                    f"table's columns, use `spcli assemble FILE:{name} --axes A,B --value V`"
+                )
             raise Refusal(f"it has no tensor '{name}'; it holds {listing(names) or 'none'}")
         return stored
 

@@ -205,8 +205,8 @@ class Destination(OutputPath):
                 check_orientation(labels, self.member or "X")
         if labels and self.frame is not None:
             for own, held in zip_longest(labels, self.frame):
-                if own and own.names is not None and not (held and held.names is not None):
-                    return f"its tables stay as they are, so {self.member} loses labels"
+                if own and (lost := own.missing_from(held)):
+                    return f"its tables stay as they are, so {self.member} loses {', '.join(lost)}"
         if labels and not self.settled_format.holds_labels:
             return f"{self.settled_format.title} cannot hold labels; .npz, .h5 and .h5ad can"
         return None

@@ -455,3 +455,51 @@ def test_other_commands_show_the_line_to_type(spcli, refused, name, text, option
     line = f"assemble {shlex.quote(name)} {options}"
     assert f"`spcli {line}`" in refused("sum", name)
     spcli("", *shlex.split(line), "-o", "c.npz")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "fix", "expected"),
+    [
+        ("t w\nof 1\n% -1.5\n", "--axes t --value w", "--no-comments", {("%",): -1.5, ("of",): 1}),
+        ("t w\nof 1\n# .5\n", "--axes t --value w", "--no-comments", {("#",): 0.5, ("of",): 1}),
+        ("# 3\nof 4\n", "--axes 0 --value 1", "--no-comments", {("#",): 3, ("of",): 4}),
+        (
+            "a b 1,5\nb c 2,5\n",
+            "--axes 0,1 --no-header",
+            "--delimiter blanks",
+            {("a", "b"): 1, ("b", "c"): 1},
+        ),
+        ("1::7::5\n2::8::3\n", NUMBERED, "--delimiter ::", {("1", "7"): 5, ("2", "8"): 3}),
+        ("id,a\n3,1\n0,2\n", "--wide", "--row-labels", {("3", "a"): 1, ("0", "a"): 2}),
+        ("u,a\n2,1\n1e+05,2\n", "--wide", "--row-labels", {("2", "a"): 1, ("1e+05", "a"): 2}),
+        ("u,a\n" + "".join(f"{n},0\n" for n in (4, 0, 2, 1, 5, 3)), "--wide", "--row-labels", {}),
+        ('"a" "b"\n"72" 1 0\n"6" 0 4\n', "--wide", "--row-labels", {("72", "a"): 1, ("6", "b"): 4}),
+    ],
+)
+def test_what_could_be_read_two_ways_is_refused(assemble, refusal, text, options, fix, expected):
+    assert fix in refusal(text, options)
+    assert assemble(text, f"{options} {fix}") == expected
+
+
+def test_more_forms_of_an_edge_list(assemble):
+    expected = {("1", "2"): 3, ("5", "6"): 4}
+    assert assemble("1,\t2,\t3\n5,\t6,\t4\n", NUMBERED) == expected
+    assert assemble("% sym\n% 2 9\n1 2 3\n5 6 4\n", NUMBERED) == expected
+    assert assemble("# columns: a b w\n1 2 3\n5 6 4\n", "--axes a,b --value w") == expected
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(1, 3, name="user"), pd.MultiIndex.from_tuples([(1, 2), (3, 4)])]
+)
+def test_an_index_of_pandas_is_not_taken_for_values_or_lost(refused, index):
+    pd.DataFrame({"a": [0.5, 1]}, index).to_parquet("t.parquet")
+    assert "its index" in refused("assemble t.parquet --wide")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [('"a" "b"\n"x" 1 0\n"y" 0 2\n', "--wide"), (",u,i,r\n0,1,a,2\n", "--axes u,i --value r")],
+)
+def test_the_proposal_for_tables_with_row_names(refused, text, options):
+    Path("t.txt").write_text(text)
+    assert f"t.txt {options}`" in refused("sum t.txt")

@@ -67,6 +67,7 @@ def tour(emulated_gpu):
     canonical(
         Csr((1, 2), np.array([0, 2]), np.array([1, 0]), np.ones(2)).moved(emulated_gpu.upload)
     )
+    forward(emulated_gpu, "reduce", np.full(3, 1e200), function="norm")
     a = graded(80, "float64")
     forward(emulated_gpu, "matmul", a, np.ones((80, 2)))
     forward(emulated_gpu, "matmul", np.ones((80, 9)), np.ones((9, 80)), mask=a[:1] + a[20:21])
@@ -74,7 +75,7 @@ def tour(emulated_gpu):
 
 def test_every_python_kernel_compiles_for_sm90(emulated_gpu, launches):
     ran = kernel_names(kernel for kernel, _ in emulated_gpu.transpiled)
-    assert not set(declared_kernels()) - ran
+    assert sorted(set(declared_kernels()) - ran) == []
     assert emulated_gpu.compile_for_sm90().startswith(b"\x7fELF")
 
 

@@ -57,6 +57,7 @@ def test_labels_with_marks_and_commas(label):
         ("a\nb\n", "2 labels, but the axis has 3"),
         ("a\nb\nc\nd\n", "4 labels"),
         ("", "0 labels"),
+        ("gene\na\n\nb\n", "one empty line"),
         ("a\tA\nb\tB\nc\tC\n", "a table with no header"),
         ("id,n\na,1\n", "1 rows"),
         ("id,n\na,1\nb\nc,3\n", "line 3"),
@@ -127,6 +128,13 @@ def test_a_list_for_slice(spcli, label):
     assert labels("s.npz", 0) == ["c,d", "#tag"]
 
 
+def test_a_listed_label_is_no_comment(spcli, label):
+    label('"#"\n","\nthe\n')
+    Path("keep.txt").write_text("the\n#\n# a note\n,\n")
+    spcli("slice t.npz @keep.txt -o s.npz")
+    assert labels("s.npz", 0) == ["the", "#", ","]
+
+
 def groups_of(text, axis=AXIS):
     Path("g.txt").write_text(text)
     groups, title = read_groups("g.txt", 3, axis)
@@ -150,6 +158,7 @@ def test_groups(folder, text, title):
 
 def test_groups_of_numbers_and_missing_ones(folder):
     assert groups_of("1.000e+00\n0.000e+00\n1.000e+00\n") == ([1, 0, 1], "")
+    assert groups_of("1.0\nnan\n2.0\n") == ([1, None, 2], "")
     assert groups_of("c1,07\nc2,\nc3,7\n") == (["07", None, "7"], "")
     assert groups_of('"","x"\n"1","b"\n"2","a"\n"3","b"\n', None) == (["b", "a", "b"], "x")
     np.save("g.npy", [[2.0], [np.nan], [1]])
@@ -162,6 +171,8 @@ def test_groups_of_numbers_and_missing_ones(folder):
     ("text", "axis", "cause"),
     [
         ("a\nb\n", AXIS, "2 groups"),
+        ("1\n2\n2\n3\n", AXIS, "4 groups"),
+        ("kind\na\n\nb\n", AXIS, "one empty line"),
         ("a\nb\na\nb\n", AXIS, "4 groups"),
         ("c1,a\nc2,b\nc4,a\n", AXIS, "no group for 1 .*'c3'"),
         ("c1,a\nc2,b\nc3,a\nc1,b\n", AXIS, "more than once: 'c1'"),

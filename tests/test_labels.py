@@ -326,3 +326,39 @@ def test_a_table_about_the_labels_of_an_axis_is_matched(spcli, refused, a):
     table[1:].set_axis(["g0", *"ABCDEFGHIJK"]).rename_axis("name").to_csv("genes.csv")
     spcli("label a.h5ad --axis 1 --set genes.csv -o b.h5ad")
     assert read("b.h5ad").var.loc["A"].tolist() == ["G1", 2]
+
+
+def test_a_mask_in_a_file_is_matched(spcli, refused, a):
+    spcli("eval sum(X[::-1],axis=1)>8 X=a.h5ad -o mask.npz")
+    spcli("slice a.h5ad @mask.npz -o b.h5ad")
+    assert_equal(read("b.h5ad"), a[a.X.sum(1).A1 > 8].copy())
+    annotated("c.h5ad", 30, GENES, "c")
+    assert "the labels of the mask" in refused("slice c.h5ad @mask.npz")
+
+
+def test_all_conditions_hold(spcli, a):
+    expected = a[a.obs.kind.isin(["T", "B"]) & a.obs.alive].copy()
+    spcli("slice a.h5ad --where kind=T,B --where alive=true -o b.h5ad")
+    assert_equal(read("b.h5ad"), expected)
+    spcli("eval slice(X,where=('kind=T,B','alive=true')) X=a.h5ad -o b.h5ad")
+    assert_equal(read("b.h5ad"), expected)
+
+
+def test_tables_that_could_rename_by_mistake(spcli, refused):
+    annotated("a.h5ad", 3, ["word", "x-1"])
+    Path("t.csv").write_text("word,n\nx-1,NA\nword,2\n")
+    spcli("label a.h5ad --axis 1 --set t.csv -o b.h5ad")
+    assert read("b.h5ad").var.n.to_dict() == {"word": 2, "x-1": None}
+    assert "loses n" in spcli("label a.h5ad --axis 1 --set t.csv -o a.h5ad:X -q").err
+    Path("t.csv").write_text("id,n\nx,1\nword-2,2\n")
+    assert "--join position" in refused("label a.h5ad --axis 1 --set t.csv")
+    spcli("label a.h5ad --axis 1 --set t.csv --join position -o b.h5ad")
+    assert list(read("b.h5ad").var_names) == ["x", "word-2"]
+
+
+def test_shared_categories_and_a_column_that_is_the_index(spcli, a):
+    a.obs["cell"] = a.obs_names = a.obs_names.rename("cell")
+    a.write_h5ad("a.h5ad")
+    spcli("concat a.h5ad a.h5ad -o b.npz")
+    spcli("convert b.npz -o b.h5ad")
+    assert_equal(read("b.h5ad"), ad.concat([a, a], merge="same"))

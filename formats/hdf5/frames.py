@@ -33,8 +33,7 @@ def row_names(table: Any) -> Any:
 
 def _column_names(table: Any) -> list[str]:
     listed = np.ravel(attribute(table, "column-order", ())).tolist()
-    names = (x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in listed)
-    return [name for name in names if name != _index_name(table)]
+    return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in listed]
 
 
 def _our_facts(table: Any) -> dict[str, Any]:
@@ -129,7 +128,8 @@ def write_table(file: Any, name: str, rows: int, axis: "AxisLabels | None", comp
         raise Refusal(f"AnnData cannot hold an annotation that is called '{column}'")
     order = np.array(list(columns), h5py.string_dtype()) if columns else np.zeros(0)
     if axis and axis.names is not None:
-        index = axis.title if _is_dataset_name(axis.title) and axis.title not in columns else INDEX
+        is_free = axis.names.equals(columns.get(axis.title, axis.names))
+        index = axis.title if _is_dataset_name(axis.title) and is_free else INDEX
         columns[index] = axis.names
     else:
         _write_row_numbers(table, rows)

@@ -1,6 +1,7 @@
 """Files that people write or export, with a label or a group for each index."""
 
 import contextlib
+import re
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from spcli.formats.labels.sheets import Sheet, as_annotation, read_sheet, typed,
 from spcli.formats.reading import open_source, opened_list
 from spcli.formats.recognition import binary_format
 from spcli.formats.source import Source
-from spcli.formats.tables.dialect import BLANKS
+from spcli.formats.tables.dialect import BLANKS, is_number
 from spcli.formats.tables.quoting import as_field, as_fields
 from spcli.formats.tables.text_file import decoded
 from spcli.kernels.errors import Refusal, show_shape
@@ -45,11 +46,12 @@ def _text(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _lines(text: str) -> Column:
-    """Those with an item, without the blanks around them."""
+def _lines(text: str, known: Column | None = None) -> Column:
+    """Those with an item, without the blanks around them. What is `known` is always an item."""
     lines = pc.split_pattern(pa.array([text], TEXT), "\n").values
     lines = pc.ascii_trim_whitespace(lines)
-    return lines.filter(pc.invert(pc.match_substring_regex(lines, NO_ITEM)))
+    is_item = pc.invert(pc.match_substring_regex(lines, NO_ITEM))
+    return lines.filter(is_item if known is None else pc.or_(is_item, pc.is_in(lines, known)))
 
 
 def _unquoted(lines: Column) -> Column:
@@ -59,9 +61,9 @@ def _unquoted(lines: Column) -> Column:
     return pc.if_else(pc.match_substring_regex(lines, IN_QUOTES), inner, lines)
 
 
-def items_of(text: bytes) -> Column:
+def items_of(text: bytes, known: Column | None = None) -> Column:
     """One on each line. A comment starts with # and a blank, so #tag is an item."""
-    items = _unquoted(_lines(_text(text)))
+    items = _unquoted(_lines(_text(text), known))
     return items.filter(pc.not_equal(items, ""))
 
 
@@ -79,6 +81,15 @@ def _one_column(text: str, size: int) -> Column:
     return lines
 
 
+def _check_no_gap(text: str, first: str) -> None:
+    """Of a list with the right count, whose first line could be a header."""
+    if len(re.findall(r"\n[ \t,;]*(?=\n)", text.strip())) == 1:
+        raise Refusal(
+            f"it has one empty line, which is a missing cell if '{first}' is a header; fill it "
+            "in or remove it"
+        )
+
+
 def _wrong_count(count: int, what: str, size: int) -> Refusal:
     advice = "; if the first is a header, put a # before it" if count == size + 1 else ""
     return Refusal(f"it has {count:,} {what}, but the axis has {size:,} indices{advice}")
@@ -93,6 +104,8 @@ def is_plainly_a_title(title: str, labels: Column) -> bool:
 def _listed_labels(text: str, size: int) -> AxisLabels:
     lines = _one_column(text, size)
     if len(names := _unquoted(lines)) == size:
+        if size and is_plainly_a_title(names[0].as_py(), names[1:]):
+            _check_no_gap(text, names[0].as_py())
         return AxisLabels(size, names)
     if len(names) == size + 1:
         title = names[0].as_py()
@@ -107,6 +120,18 @@ def _counts_rows(ids: Column, first: int) -> bool:
     return bool(ids.equals(numbers_as_text(np.arange(first, first + len(ids)))))
 
 
+def _check_unrelated(ids: Column, names: Column) -> None:
+    """Barcodes differ in their endings between programs, and after `concat --keys`."""
+    ours, theirs = (pc.replace_substring_regex(x, "-.*", "") for x in (ids, names))
+    if len(ids) == len(names) and ours.equals(theirs):
+        return
+    if pc.is_in(ours, theirs).true_count:
+        raise Refusal(
+            f"its labels ({examples(ids)}) are like the axis's ({examples(names)}), but end "
+            "otherwise and are in another order; make them equal, or add --join position"
+        )
+
+
 def _in_order_of(names: Column, sheet: Sheet) -> Sheet:
     """A table that is about these labels may have them in any order, and others too.
 
@@ -115,6 +140,8 @@ def _in_order_of(names: Column, sheet: Sheet) -> Sheet:
     header, ids = pa.array([0]), sheet[0][1:]
     is_known = pc.is_in(ids, names)
     renames = len(ids) == len(names) and pc.equal(ids, names).equals(is_known)
+    if not is_known.true_count:
+        _check_unrelated(ids, names)
     if renames or not is_known.true_count:
         return sheet
     rows = _matched(ids, pa.array(np.arange(1, len(ids) + 1)), names, "row")
@@ -165,7 +192,7 @@ def read_labels(path: str, size: int, names: Column | None = None) -> AxisLabels
         sheet = _sheet(text, size)
         if sheet and len(sheet) == 1 and len(sheet[0]) == size:  # each line ends in a delimiter
             return AxisLabels(size, sheet[0])
-        if sheet and names is not None and not pc.is_in(sheet[0][:1], names).true_count:
+        if sheet and names is not None and len(sheet[0]) != size:
             sheet = _in_order_of(names, sheet)
         return _tabled_labels(sheet, size) if sheet else _listed_labels(text, size)
 
@@ -230,10 +257,14 @@ def _text_groups(text: str, size: int, names: Column | None) -> tuple[Column, st
     if is_paired:
         raise Refusal("it has labels and groups, but its first line is not two fields")
     groups = sheet[0] if sheet else _unquoted(_one_column(text, size))
+    # A first line that is a number, or is there again, is a group.
+    first = groups[0].as_py() if len(groups) else "0"
+    may_be_header = not is_number(first) and groups[1:].index(first).as_py() < 0
     if len(groups) == size:
+        if may_be_header:
+            _check_no_gap(text, first)
         return groups, ""
-    # A first line that is there again is a group, so then the list is one too long.
-    if len(groups) == size + 1 and groups[1:].index(groups[0]).as_py() < 0:
+    if len(groups) == size + 1 and may_be_header:
         return groups[1:], groups[0].as_py()
     raise _wrong_count(len(groups), "groups", size)
 

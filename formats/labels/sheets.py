@@ -47,7 +47,13 @@ def read_sheet(text: str, delimiters: str) -> Sheet | None:
 
 
 def with_nulls(texts: Column) -> Column:
-    return pc.if_else(pc.equal(texts, ""), pa.scalar(None, TEXT), texts)
+    """An empty cell is missing. Among numbers or truths, so are R's NA and NumPy's nan."""
+
+    def without(*words: str) -> Column:
+        return pc.if_else(pc.is_in(texts, pa.array(words, TEXT)), pa.scalar(None, TEXT), texts)
+
+    filled, known = without(""), without("", "NA", "nan", "NaN")
+    return known if known.null_count > filled.null_count and typed(known).type != TEXT else filled
 
 
 def _all_match(texts: Column, pattern: str) -> bool:

@@ -14,6 +14,7 @@ from spcli.formats.tables.dialect import (
     is_number,
     usual_width,
 )
+from spcli.formats.tables.headers import lacks_corner
 from spcli.formats.tables.layout import samples_of, table_records
 from spcli.formats.tables.text_file import TextFile
 from spcli.kernels.errors import Refusal
@@ -23,8 +24,10 @@ ANY_TABLE = "--axes A,B --value V"
 
 
 def _columns_options(names: Sequence[str], are_numeric: Sequence[bool]) -> str:
-    if not names[0] or (len(names) > WIDEST_LIST and all(are_numeric[1:])):
+    if all(are_numeric[1:]) and (not names[0] or len(names) > WIDEST_LIST):
         return "--wide"
+    if not names[0]:  # the numbers of the rows, from pandas or R
+        names, are_numeric = names[1:], are_numeric[1:]
     values = [n for n, name in enumerate(names) if n and name == "value"]
     values += [n for n in range(2, len(names)) if are_numeric[n]]
     axes = shlex.quote(",".join(names[: values[0] if values else 2]))
@@ -58,10 +61,14 @@ def _text_options(head: bytes) -> str | None:
     delimiter = choose_delimiter(samples, 1)
     rows = table_records(samples[delimiter], delimiter, Dialect())
     width, share = usual_width(rows)
+    if len(rows[0].fields) == width - 1 > 1 and lacks_corner(rows[0], rows[1:]):
+        return "--wide"
     return _table_options(rows, width) if share >= 0.5 else None
 
 
 def _line(source: Source, options: str) -> str:
+    if source.depth:  # in an archive
+        return f"`spcli assemble - {options}`, with the table piped in"
     return f"`spcli assemble {shlex.quote(source.name)} {options}`"
 
 
@@ -79,6 +86,8 @@ def for_parquet(source: Source) -> str:
     from spcli.kernels.labels.arrow import pa
 
     with contextlib.suppress(Refusal, OSError, pa.ArrowException):
-        schema = ParquetTable(source).schema
+        schema = (table := ParquetTable(source)).schema
+        if table.index_of_pandas() is not None and all(map(holds_numbers, schema.types[:-1])):
+            return _line(source, "--wide")
         return _line(source, _columns_options(schema.names, list(map(holds_numbers, schema.types))))
     return _line(source, ANY_TABLE)

@@ -11,7 +11,7 @@ from spcli.formats.tables import arrays, layout, long, wide
 from spcli.formats.tables.dialect import Dialect
 from spcli.formats.tables.listed import Listed
 from spcli.formats.tables.table import Table
-from spcli.formats.tables.text_file import TextFile
+from spcli.formats.tables.text_file import STAND_IN, TextFile
 from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Shape
 
@@ -62,7 +62,10 @@ def _of_rows(table: Table, recipe: Recipe) -> Listed:
 def _of_text(source: Source, recipe: Recipe, dialect: Dialect) -> Listed:
     if FORMATS["mtx"].signature(source.head) and not dialect.skip:
         raise Refusal("it is a Matrix Market file, which every command reads as it is")
-    file = TextFile(source, dialect.encoding, dialect.skip)
+    long_delimiter = dialect.delimiter if dialect.delimiter and dialect.delimiter[1:] else ""
+    file = TextFile(source, dialect.encoding, dialect.skip, long_delimiter)
+    if long_delimiter:
+        dialect = dialect._replace(delimiter=STAND_IN)
     if recipe.axes:
         return _of_rows(layout.long_table(file, dialect, recipe.axes, recipe.value), recipe)
     if recipe.wide:

@@ -94,6 +94,11 @@ def _rows(sample: Sequence[Record]) -> list[list[str]]:
     return [list(filter(None, record.fields)) for record in sample if not record.is_marked]
 
 
+def _numeric_columns(rows: Sequence[Sequence[str]]) -> set[tuple[str, ...]]:
+    columns = zip(*(rows[1:] or rows), strict=False)
+    return {own for own in columns if all(is_number(x) and x[-1] != "," for x in own)}
+
+
 def choose_delimiter(samples: dict[str, list[Record]], least_width: int) -> str:
     """`samples` has the records for each delimiter. Where two fit as well, it is refused."""
     widths = {delimiter: usual_width(sample) for delimiter, sample in samples.items()}
@@ -104,6 +109,8 @@ def choose_delimiter(samples: dict[str, list[Record]], least_width: int) -> str:
             return max(widths, key=lambda delimiter: widths[delimiter][1])
         return next(x for x in reversed(samples) if x != BLANKS or len(samples) == 1)
     best, rival = fitting[0], None
+    if best == "\t" and "," in fitting and all(row[0][-1] == "," for row in _rows(samples[best])):
+        return ","  # with a tab after each
     if best == ";" and "," in fitting:
         best = max(";", ",", key=shares.__getitem__)
         rival = "," if shares[";"] == shares[","] else None
@@ -111,7 +118,8 @@ def choose_delimiter(samples: dict[str, list[Record]], least_width: int) -> str:
         # Blanks are common inside labels, but not between numbers.
         rows = _rows(samples[BLANKS])
         are_numbers = all(is_number(x) and x[-1] != "," for row in rows[1:] or rows for x in row)
-        rival = BLANKS if are_numbers and rows != _rows(samples[best]) else rival
+        has_more = best != "\t" and _numeric_columns(rows) - _numeric_columns(_rows(samples[best]))
+        rival = BLANKS if (are_numbers or has_more) and rows != _rows(samples[best]) else rival
     if rival:
         options = " or ".join(f"--delimiter {DELIMITERS[x]}" for x in (best, rival))
         decimals = "; for decimal commas, --decimal ," if "," in (best, rival) else ""

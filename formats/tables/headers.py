@@ -8,6 +8,7 @@ from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?", ".")  # no number, and no name either
+FEW = 5
 YEAR = r"(18|19|20|21)[0-9][0-9]"
 
 
@@ -37,9 +38,9 @@ def _may_be_numbers_as_names(first: Record, below: Sequence[Record], delimiter: 
 
 
 def may_be_ids(numbers: Sequence[str]) -> bool:
-    """Ids differ, and only the first may be 0, which is the most common of values."""
-    is_zero = [not word.strip("0.,") for word in numbers[1:]]
-    return len(set(numbers)) == len(numbers) and not any(is_zero)
+    """Ids differ. Among a few numbers, a 0 after the first shows values, as the most common one."""
+    has_zero = any(re.fullmatch("0([.,]0*)?", word) for word in numbers[1:])
+    return len(set(numbers)) == len(numbers) and (len(numbers) > FEW or not has_zero)
 
 
 def _header_doubt(first: Record) -> Refusal:
@@ -107,8 +108,9 @@ def starts_with_labels(column: Sequence[str], corner: str | None) -> bool:
     """Of the start of a grid's first column, below any header, which gives it the name `corner`."""
     if corner == "" or (column and not _are_mostly_numbers(column)):
         return True
-    are_whole = all(re.fullmatch("[0-9]+", word) for word in column)
-    if any(map(_is_text, column)) or (corner and column and are_whole and may_be_ids(column)):
+    are_whole = all(re.fullmatch(r"[0-9]+(e\+[0-9]+)?", word) for word in column)
+    are_ids = corner and (corner.lower() in ("id", "index") or may_be_ids(column))
+    if any(map(_is_text, column)) or (column and are_whole and are_ids):
         raise Refusal(
             f"its first column ({quoted(', '.join(column[:20]))}) may be labels or values; "
             "add --row-labels or --no-row-labels"

@@ -29,6 +29,8 @@ def samples_of(file: TextFile, dialect: Dialect) -> dict[str, list[Record]]:
     """The first records, as each of the possible delimiters splits them."""
     text = "".join(file.sample)
     bare = re.sub(QUOTED_FIELD, "", text) if dialect.quotes and '"' in text else text
+    if not dialect.delimiter and re.match(r"(\w+(::[\w.]+)+\r?\n){2}", text):
+        raise Refusal("if :: separates its fields, add --delimiter ::; if not, --delimiter ,")
     used = dialect.delimiter or [x for x in DELIMITERS if x in bare or x in ("\t", BLANKS)]
     return {x: records(file.sample, file.first_line, x, dialect) for x in used}
 
@@ -59,8 +61,11 @@ def table_records(sample: Sequence[Record], delimiter: str, dialect: Dialect) ->
     width, _ = usual_width(sample)
     rows = [record for record in sample if not record.is_marked]
     if dialect.comments is None:
-        above = (x for x in sample if not rows or x.line < rows[0].line)
-        rows[:0] = [x for x in above if not _is_plain_comment(x, width, delimiter)]
+        above = [x for x in sample if not rows or x.line < rows[0].line]
+        # Sorted words start with # and %. After prose, such a line is a comment, as in KONECT's.
+        first = above[0].fields if above else [""]
+        are_rows = first[0] in MARKS and len(first) == width > 1 and is_number(first[-1])
+        rows[:0] = [x for x in above if are_rows or not _is_plain_comment(x, width, delimiter)]
     if not rows:
         raise Refusal("it has no rows")
     return rows
@@ -77,7 +82,9 @@ def _possible_headers(
         elif not (first_row and wanted.issubset(first_row.fields)):
             start, *others = record.fields
             name = start if start in wanted else start.lstrip("#% ")
-            yield record._replace(fields=[name, *others] if name or delimiter != BLANKS else others)
+            fields = [name, *others] if name or delimiter != BLANKS else others
+            is_introduced = fields and fields[0].endswith(":") and fields[0] not in wanted
+            yield record._replace(fields=fields[1:] if is_introduced else fields)
 
 
 def _named_table(file: TextFile, dialect: Dialect, wanted: set[str]) -> TextTable:
@@ -145,6 +152,11 @@ def wide_table(file: TextFile, dialect: Dialect, row_labels: bool | None) -> tup
     is_one_short = bool(below) and all(row.filled == len(first.fields) + 1 for row in below)
     if is_one_short and (dialect.header or row_labels or headers.lacks_corner(first, below)):
         first = first._replace(fields=["", *first.fields])
+    elif is_one_short and not any(map(is_number, first.fields)):
+        raise Refusal(
+            f"line {first.line} is one field short: if it is a header above rows with labels, as "
+            f"from R, add --row-labels; if it is a title, --skip {first.line}"
+        )
     else:
         headers.check_no_title(rows)
     first = first._replace(fields=first.fields[: first.filled])

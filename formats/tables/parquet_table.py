@@ -92,11 +92,20 @@ class ParquetTable(Table):
         rows = self._rows(columns, max(LEAST_ROWS, CELLS_AT_ONCE // len(columns)))
         return map_within_scratch(function, rows, THREAD_BYTES)
 
-    def _index_of_pandas(self) -> int | None:
+    def index_of_pandas(self) -> int | None:
         """pandas saves its index as the last column."""
         facts = self.schema.pandas_metadata
         indices = facts.get("index_columns") if isinstance(facts, dict) else None
-        return self.width - 1 if indices == [self.names[-1]] else None
+        match indices:
+            case [str(name)] if name == self.names[-1]:
+                return self.width - 1
+            case [_, _, *_]:
+                cause = "pandas saved several columns as its index; use --axes, or keep only one"
+            case [{"start": start, "step": step}] if (start, step) != (0, 1):
+                cause = "pandas saved its index as a range, and no column; save it with index=True"
+            case _:
+                return None
+        raise Refusal(f"{cause}. With --no-row-labels, all its columns are values")
 
     def _starts_with_labels(self) -> bool:
         dtype = self.schema.types[0]
@@ -109,7 +118,7 @@ class ParquetTable(Table):
         return starts_with_labels(list(map(str, rows.cells(0).values())), self.names[0])
 
     def grid(self, row_labels: bool | None) -> Grid:
-        labels = None if row_labels is False else self._index_of_pandas()
+        labels = None if row_labels is False else self.index_of_pandas()
         if labels is None and (self._starts_with_labels() if row_labels is None else row_labels):
             labels = 0
         return Grid(labels, [column for column in range(self.width) if column != labels])

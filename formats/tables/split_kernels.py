@@ -1,7 +1,17 @@
 """Delimited text -> where each field lies. The text ends in a newline, and 8 bytes follow that."""
 
 from spcli.formats.text.line_kernels import HASH, PERCENT, next_line
-from spcli.formats.text.parse_kernels import EACH_BYTE, NEWLINE, SPACE, TAB, is_blank, is_digit
+from spcli.formats.text.parse_kernels import (
+    EACH_BYTE,
+    MINUS,
+    NEWLINE,
+    PLUS,
+    POINT,
+    SPACE,
+    TAB,
+    is_blank,
+    is_digit,
+)
 from spcli.kernels.cpu.intrinsics import U64, load_word, trailing_zeros
 from spcli.kernels.kernel import Array, Scalar, kernel
 
@@ -55,7 +65,8 @@ def is_like_a_row(text: Array, at: int, delimiter: int, least: int) -> bool:
         if delimiter != SPACE or at > start:
             fields, last = fields + 1, start
     if is_prose:  # unless the mark is a label, as in a count of words
-        return bool(fields == least and is_digit(text[last]))
+        last += (text[last] == MINUS) | (text[last] == PLUS)
+        return bool(fields == least and is_digit(text[last + (text[last] == POINT)]))
     return fields >= least
 
 

@@ -18,6 +18,7 @@ SAMPLE_BYTES = 1 << 18
 LEAST_SAMPLE_LINES = 12  # however long they are
 LONGEST_ROW = 1 << 28
 ENCODING_ADVICE = "add --encoding, such as cp1252 or utf-16"
+STAND_IN = "\x1f"  # ASCII's unit separator
 MARKS = ("#", "%")  # with which comments start
 
 
@@ -59,8 +60,11 @@ class _Recoded:
 
 
 class TextFile:
-    def __init__(self, source: Source, encoding: str | None = None, skip: int = 0) -> None:
-        """`sample` has the lines from number `skip + 1` on."""
+    def __init__(
+        self, source: Source, encoding: str | None = None, skip: int = 0, long_delimiter: str = ""
+    ) -> None:
+        """`sample` has the lines from number `skip + 1` on. A long delimiter becomes STAND_IN."""
+        self._long_delimiter = long_delimiter.encode()
         self.file: Any
         ends_in_cr = b"\r" in source.head and b"\n" not in source.head
         if encoding or ends_in_cr:
@@ -74,7 +78,7 @@ class TextFile:
         for number, line in self._lines():
             if number <= skip:
                 continue
-            self.sample.append(text := decoded(line, number))
+            self.sample.append(text := decoded(self._shortened(line), number))
             if "\0" in text:
                 raise Refusal(f"line {number}: it is binary, or not UTF-8; {ENCODING_ADVICE}")
             if "\r" in "".join(text.rstrip().split('"')[::2]) and text.count('"') % 2 == 0:
@@ -84,6 +88,11 @@ class TextFile:
             is_long = size > SAMPLE_BYTES and counted >= LEAST_SAMPLE_LINES
             if counted == SAMPLE_LINES or is_long or size > _longest_row():
                 break
+
+    def _shortened(self, text: bytes) -> bytes:
+        return (
+            text.replace(self._long_delimiter, STAND_IN.encode()) if self._long_delimiter else text
+        )
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
         number = 0
@@ -115,7 +124,7 @@ class TextFile:
             yield self._chunk(text)
 
     def _chunk(self, text: bytes) -> Chunk:
-        chunk = Chunk(text, self._line, _line_count(text))
+        chunk = Chunk(self._shortened(text), self._line, _line_count(text))
         if not text.isascii():
             decoded(text, self._line)
         self._line += chunk.lines

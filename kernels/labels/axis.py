@@ -42,6 +42,17 @@ class AxisLabels:
             },
         )
 
+    def missing_from(self, other: "AxisLabels | None") -> list[str]:
+        """Its labels, if the other has none, and the annotations that it lacks or has otherwise."""
+        theirs = {x: decoded(own) for x, own in other.annotations.items()} if other else {}
+        missing = [
+            name
+            for name, column in self.annotations.items()
+            if name not in theirs or not theirs[name].equals(decoded(column))
+        ]
+        has_names = other is not None and other.names is not None
+        return missing if self.names is None or has_names else ["labels", *missing]
+
     def names_or_numbers(self) -> Column:
         return numbers_as_text(np.arange(self.size)) if self.names is None else self.names
 

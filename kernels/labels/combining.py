@@ -49,7 +49,9 @@ def _in_one_type(columns: Sequence[Column]) -> list[Column]:
     if all(x.type.ordered and x.dictionary.equals(first.dictionary) for x in columns):
         return list(columns)
     every = pc.unique(pa.concat_arrays([column.dictionary for column in columns]))
-    categories = pa.array(sorted(every.to_pylist(), key=_natural_key), every.type)
+    categories = first.dictionary
+    if any(len(column.dictionary) < len(every) for column in columns):
+        categories = pa.array(sorted(every.to_pylist(), key=_natural_key), every.type)
     unordered = pa.dictionary(pa.int32(), every.type)
     return [recoded(column, categories).cast(unordered) for column in columns]
 

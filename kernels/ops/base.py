@@ -27,7 +27,7 @@ Pieces = Callable[[], Iterable[tuple[int, Tensor]]]
 
 
 class Option(NamedTuple):
-    # flag, int, ints, real, number, text, tensor, indexers, one of LABEL_KINDS; or the choices
+    # flag, int, ints, real, number, texts, tensor, indexers, one of LABEL_KINDS; or the choices
     kind: str | tuple[str, ...]
     metavar: str
     help: str

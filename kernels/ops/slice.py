@@ -33,10 +33,10 @@ class Slice(Op):
     example = "spcli slice a.mtx 0:100,@columns.txt -o part.mtx"
     moves_entries = True
     indexers: tuple[Indexer, ...] = option("indexers", "INDICES", "", default=(), place="after")
-    where: str | None = option(
-        "text",
+    where: tuple[str, ...] | None = option(
+        "texts",
         "NAME=X,Y",
-        "Keep where an annotation has one of these values, or of @FILE's.",
+        "Keep where an annotation has one of these values, or of @FILE's. May be repeated.",
     )
     by_label: bool = option("flag", "", "Take a list of numbers as labels.", default=False)
     by_position: bool = option(

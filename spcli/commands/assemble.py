@@ -38,8 +38,8 @@ DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "blanks": BLANKS, "space": BLANKS}
 
 def _delimiter(word: str) -> str:
     delimiter = DELIMITER_WORDS.get(word, word)
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise Refusal(f"{quoted(word)} is not one ASCII character, tab or blanks")
+    if not delimiter or not delimiter.isascii() or set(delimiter) & set('"\r\n'):
+        raise Refusal(f"{quoted(word)} is not ASCII without quotes or line breaks, tab or blanks")
     return delimiter
 
 
@@ -101,7 +101,7 @@ def _run(job: Job, word: str, stored: Listed | Compressed, duplicates: int) -> N
         _either("comments", "Whether lines that start with # or % are comments."),
         option(
             "--delimiter", type=Parsed("text", _delimiter), metavar="C",
-            help="A character, tab or blanks.  [default: comma, tab, semicolon or blanks]",
+            help="Such as | or ::, tab or blanks.  [default: comma, tab, semicolon or blanks]",
         ),
         option("--decimal", type=click.Choice(".,"), default=".", help="The mark before decimals."),
         option("--encoding", type=Parsed("text", _encoding), metavar="E", help="[default: UTF-8]"),

@@ -23,7 +23,7 @@ EXPECTED = {
     "real": "a real number",
     "number": "a number",
     "tensor": "a tensor",
-    "text": "text",
+    "texts": "a text, or a tuple of them",
     "labels": "a file's path, as text",
     "groups": "an annotation's name or '@FILE', as text",
     "keys": "a tuple of texts",
@@ -61,16 +61,17 @@ def setting(name: str, kind: str | tuple[str, ...], given: Any) -> Any:
     if kind == "tensor" and isinstance(given, Node):
         return given
     value = plain(given)
-    if kind == "ints" and type(value) is int:
+    if (kind, type(value)) in (("ints", int), ("texts", str)):
         value = (value,)
+    are_texts = type(value) is tuple and all(type(x) is str for x in value)
     is_right = {
         "flag": type(value) is bool,
         "int": type(value) is int,
         "ints": type(value) is tuple and all(type(x) is int for x in value),
         "real": type(value) in (int, float) and value == value,
         "number": type(value) in (int, float, complex),
-        **dict.fromkeys(("text", "labels", "groups"), type(value) is str),
-        "keys": type(value) is tuple and all(type(x) is str for x in value),
+        **dict.fromkeys(("labels", "groups"), type(value) is str),
+        **dict.fromkeys(("keys", "texts"), are_texts),
     }
     if not is_right.get(kind, False):
         typed = ", typed or computed from shapes" if isinstance(value, Node) else ""

@@ -108,4 +108,6 @@ def labelled_indexing(
     items = _with_whole_axes(items, a.spec.ndim)
     indexers = tuple(positions(plain(item), axis) for axis, item in enumerate(items))
     sliced = Slice(indexers=indexers, by_position=True)
-    return narrowed(sliced, op.settings["where"], a, labelling) if op.settings["where"] else sliced
+    for condition in op.settings["where"] or ():
+        sliced = narrowed(sliced, condition, a, labelling)
+    return sliced

@@ -123,6 +123,7 @@ def _parameter(name: str, spec: Option) -> click.Parameter:
     if spec.place:
         return click.Argument([name], type=kind, metavar=spec.metavar)
     given = {"required": True} if spec.required else {"default": spec.default, "show_default": True}
+    given |= {"multiple": spec.kind == "texts"}
     typed = f"--{(spec.name or name).replace('_', '-')}"
     return option(typed, name, type=kind, metavar=spec.metavar or None, help=spec.help, **given)
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from spcli.kernels.ops.index import true_indices
 from spcli.kernels.ops.slice import Indexer, Slice
 from spcli.kernels.tensor import Dense, Tensor
 
+if TYPE_CHECKING:
+    from spcli.kernels.labels.axis import AxisLabels
+
 NEGATIVE = "indices in a list count from 0, and cannot be negative"
 TRUTHS = {"true": True, "false": False}
 
@@ -42,13 +45,18 @@ def _read_mask(texts: Iterable[str], lines: Lines) -> Array:
     return np.array(truths)
 
 
-def _read_list(source: Source) -> Array | Tensor:
+class _Mask(NamedTuple):
+    tensor: Tensor
+    labels: "AxisLabels | None"
+
+
+def _read_list(source: Source) -> Array | _Mask:
     """Indices, or a mask: one item a line; or all on one line; or a vector's file."""
     if binary_format(source.head) or source.head.startswith(b"%%"):
-        listed = open_source(source).stored("").load()
+        listed = (stored := open_source(source).stored("")).load()
         is_vector = listed.cells in listed.shape
         if is_vector and listed.dtype.kind == "b":
-            return listed
+            return _Mask(listed, stored.labels and stored.labels(listed.shape.index(listed.cells)))
         if not (is_vector and isinstance(listed, Dense)):
             raise Refusal("it is neither a dense vector of indices nor a bool vector")
         return checked_cast(listed.values.ravel(), INT64)
@@ -74,10 +82,10 @@ def _range(item: str) -> slice:
     return slice(*bounds)
 
 
-def _read_file(path: str, has_names: bool, by_label: bool) -> Any:
-    """As `_read_list`. For an axis that has names, it may also give a column of labels."""
+def _read_file(path: str, names: Any, by_label: bool) -> Any:
+    """As `_read_list`. For an axis that has `names`, it may also give a column of labels."""
     with opened_list(path) as source:
-        if not has_names or binary_format(source.head) or source.head.startswith(b"%%"):
+        if names is None or binary_format(source.head) or source.head.startswith(b"%%"):
             return _read_list(source)
         from spcli.formats.labels.lists import items_of
 
@@ -85,7 +93,7 @@ def _read_file(path: str, has_names: bool, by_label: bool) -> Any:
         if not by_label:
             with contextlib.suppress(Refusal):
                 return _read_list(Source(io.BytesIO(text), source.name, len(text)))
-        return items_of(text)
+        return items_of(text, names)
 
 
 def by_position(op: Op, a: Node, labelling: Labelling) -> Op:
@@ -102,13 +110,18 @@ def by_position(op: Op, a: Node, labelling: Labelling) -> Op:
             with explained(f"the index '{word}'"):
                 return _range(word) if ":" in word else integer(word)
         labels, size = labelling.of_axis(a, axis), a.spec.shape[axis]
-        has_names = labels is not None and labels.names is not None
-        listed = _read_file(word[1:], has_names, op.by_label)
-        if isinstance(listed, Tensor):
-            if listed.cells != size:
-                raise Refusal(f"the mask for axis {axis} has {listed.cells} items, not {size}")
-            return true_indices(listed)
-        if has_names or op.by_label:
+        names = labels.names if labels else None
+        listed = _read_file(word[1:], names, op.by_label)
+        if isinstance(listed, _Mask):
+            chosen, own = true_indices(listed.tensor), listed.labels and listed.labels.names
+            if names is not None and own is not None and labelling.join != "position":
+                from spcli.commands.words.label_indexers import matched_mask
+
+                return matched_mask(chosen, own, names, labelling.join)
+            if (cells := listed.tensor.cells) != size:
+                raise Refusal(f"the mask for axis {axis} has {cells} items, not {size}")
+            return chosen
+        if names is not None or op.by_label:
             from spcli.commands.words.label_indexers import listed_indices
 
             if (indices := listed_indices(listed, axis, labels, op)) is not listed:
@@ -117,8 +130,8 @@ def by_position(op: Op, a: Node, labelling: Labelling) -> Op:
 
     indexers = tuple(indexer(word.strip(), axis) for axis, word in enumerate(words))
     sliced = Slice(indexers=indexers, by_position=True)
-    if op.where:
+    for condition in op.where or ():
         from spcli.commands.words.label_indexers import narrowed
 
-        return narrowed(sliced, op.where, a, labelling)
+        sliced = narrowed(sliced, condition, a, labelling)
     return sliced

@@ -23,7 +23,8 @@ def given_labels(path: str, axes: int | None, a: Node, labelling: Labelling) -> 
     """The axis keeps the annotations that the file does not have."""
     axis = _one_axis(axes, a.spec.ndim, "--set")
     old = labelling.of_axis(a, axis)
-    given = read_labels(path, a.spec.shape[axis], old.names if old else None)
+    names = old.names if old and labelling.join != "position" else None
+    given = read_labels(path, a.spec.shape[axis], names)
     if old is None:
         return given
     masked = given.masked | (old.masked - set(given.annotations))

@@ -26,6 +26,7 @@ from spcli.kernels.labels.lookup import (
     indices_of,
     indices_where,
 )
+from spcli.kernels.labels.matching import Mismatch, match
 from spcli.kernels.ops.base import Op
 from spcli.kernels.ops.slice import Slice
 
@@ -55,6 +56,15 @@ def listed_indices(listed: Any, axis: int, labels: AxisLabels | None, op: Op) ->
     return indices_of(labels, listed)
 
 
+def matched_mask(chosen: Array, own: Column, names: Column, join: str | None) -> Array:
+    """The indices among `names` that a mask chooses, whose true items are `chosen` of its `own`."""
+    try:
+        _, positions = match([names, own], join and "left").positions
+    except Mismatch as mismatch:
+        raise Refusal(f"the labels of the mask do not match the axis: {mismatch}") from None
+    return chosen if positions is None else np.flatnonzero(np.isin(positions, chosen))
+
+
 def _wanted(text: str, column: Column) -> Column:
     """A value may have a comma in it."""
     if text.startswith("@"):
@@ -66,7 +76,7 @@ def _wanted(text: str, column: Column) -> Column:
     return pa.array([value.strip() for value in text.split(",")], TEXT)
 
 
-def narrowed(op: Slice, where: str, a: Node, labelling: Labelling) -> Op:
+def narrowed(op: Slice, where: str, a: Node, labelling: Labelling) -> Slice:
     """The slice, of whose indices only those stay that meet NAME=X,Y; on each axis with NAME."""
     name, equals, text = (part.strip() for part in where.partition("="))
     if not equals:
