@@ -85,6 +85,12 @@ def _adder(combine: Kernel, formula: Kernel) -> Kernel:
     return add_terms
 
 
+@kernel
+def clear_unused(begin: int, end: int, filled: Array, zero: Scalar, totals: Array) -> None:
+    for slot in range(begin, end):
+        totals[slot] = totals[slot] if filled[slot] else zero
+
+
 def _widened(values: Array) -> Array:
     return values.astype(INT64, copy=False) if is_integral(values.dtype) else values
 
@@ -151,7 +157,7 @@ class Totals:
     def finish(self) -> Array:
         """The totals, which are 0 for slots with no terms. No more can be added afterwards."""
         totals: Array = self.combine(self.earlier, self.latest) if self.pieces.size else self.latest
-        totals[self.filled == 0] = 0
+        self.cpu.launch(clear_unused, totals.size, self.filled, totals.dtype.type(0), totals)
         return totals
 
 

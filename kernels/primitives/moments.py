@@ -1,5 +1,6 @@
 """Sums, means, variances, norms and counts, for each slice of a tally and in 64 bits."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -63,8 +64,13 @@ def sums(tally: Tally) -> Array:
 
 
 def means(tally: Tally) -> Array:
-    totals = tally.reduce(plus, floats)
-    totals /= tally.sizes
+    totals, partition = tally.reduce(plus, floats), tally.partition
+    if partition.grouping and not tally.stored_only and totals.size == math.prod(partition.shape):
+        # The groups' sizes broadcast, where `tally.sizes` would be as large as the totals.
+        by_group = totals.reshape(partition.shape)
+        by_group /= tally.along_groups(partition.grouping.sizes.astype(np.float64))
+    else:
+        totals /= tally.sizes
     return totals
 
 

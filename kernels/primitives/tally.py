@@ -44,11 +44,15 @@ class Tally(ABC):
     def sparse(self, per_slice: Array) -> Tensor:
         """The tensor with an entry for each slice that has any."""
 
+    def along_groups(self, per_group: Array) -> Array:
+        """An array on the host, as one that broadcasts to the partition's shape."""
+        shape, (axis,) = self.partition.shape, self.partition.reduced
+        return self.device.upload(per_group.reshape(-1, *[1] * len(shape[axis + 1 :])))
+
     def of_groups(self, per_group: Array) -> Array:
         """For each slice, what an array on the host has for its group."""
-        shape, (axis,) = self.partition.shape, self.partition.reduced
-        out = self.device.empty(shape, per_group.dtype)
-        out[...] = self.device.upload(per_group.reshape(-1, *[1] * len(shape[axis + 1 :])))
+        out = self.device.empty(self.partition.shape, per_group.dtype)
+        out[...] = self.along_groups(per_group)
         return out.ravel()
 
     @cached_property
