@@ -93,6 +93,8 @@ def run_unary(shape, dtype, layout):
     along = [f"{line} --axis {axis}" for line in ALONG_AXES for axis in axes]
     for line in (*UNARY, *along, *(OF_MATRICES if len(shape) > 1 else ())):
         with_gradients(line, operands=not ("arg" in line or "count" in line), A=a)
+    for name in ("add", "sub", "mul"):  # equal patterns have kernels of their own
+        with_gradients(f"{name} A A", A=a)
     spcli("info A", A=a)
     spcli("spy A -o a.png", A=a)
 
