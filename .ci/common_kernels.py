@@ -120,13 +120,31 @@ def run_ops():
 
 
 def run_thin_products():
-    for dtype, width in itertools.product(DTYPES, (1, 2, 3, 4, 5, 8, 16, 32)):
+    for dtype, width in itertools.product(DTYPES, (1, 2, 4, 8, 16, 32, 64)):
         files = {
             "A": operand(dtype, (LONG_SIDE,) * 2),
             "B": operand(dtype, (LONG_SIDE, width), "dense"),
         }
         with_gradients("matmul A B", 2, **files)
         with_gradients("mul A B" if width == 1 else "matmul A B --transpose-a", 2, **files)
+
+
+def run_large_patterns():
+    """Large operands get other kernels where their patterns are scattered, regular or in runs."""
+    for dtype in DTYPES:
+        for name, how in {
+            "scattered": "1e5,1e5 --nnz 3e4",
+            "wide": "9,3e6 --nnz 1e4",
+            "band": "1e3,1e3 --nnz 2e4 --kind banded",
+            "mesh7": "8e3,8e3 --nnz 56e3 --kind stencil",
+            "mesh27": "8e3,8e3 --nnz 216e3 --kind stencil",
+        }.items():
+            spcli(f"random --shape {how} --dtype {dtype} -o {name}.npz")
+        np.save("long.npy", np.ones(3_000_000, dtype))
+        for factors in ("scattered.npz scattered.npz", "band.npz band.npz", "wide.npz long.npy"):
+            spcli(f"matmul {factors} -o out.npz")
+        for name in ("add", "sub", "mul"):
+            spcli(f"{name} mesh7.npz mesh27.npz -o out.npz")
 
 
 def run_formats():
@@ -172,6 +190,7 @@ def main():
         Path("sorted.txt").write_text("0\n2\n")
         run_ops()
         run_thin_products()
+        run_large_patterns()
         run_formats()
         run_tables()
     lines = sorted(catalogue.line_of(*key) for key in cpu.loaded)

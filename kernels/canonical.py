@@ -10,7 +10,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.compact import compacted
 from spcli.kernels.primitives.coordinates import is_ascending
-from spcli.kernels.primitives.fold import fold_rows, from_matrix
+from spcli.kernels.primitives.fold import Fold, fold_rows, from_matrix
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rows import compress_rows
 from spcli.kernels.primitives.scalars import plus
@@ -88,16 +88,20 @@ def _tidy_rows(matrix: Csr) -> Csr:
     return _without_duplicates(matrix) if repeated else matrix
 
 
-def _by_rows(raw: Coo, tidy: Callable[[Csr], Csr]) -> Sparse:
-    """Group the entries by row, stably, and apply `tidy` to the rows."""
-    ((rows, columns),) = fold_rows(raw)
-    numbers, indices = rows.numbers(), columns.numbers()
+def _grouped(rows: Fold, columns: Fold) -> Csr:
+    numbers, indices, values = rows.numbers(), columns.numbers(), rows.tensor.values
     arrays: tuple[Array, ...]
     if is_ascending(numbers):
-        arrays = compress_rows(numbers, rows.extent), indices, raw.values
+        arrays = compress_rows(numbers, rows.extent), indices, values
     else:
-        arrays = raw.device.group(numbers, rows.extent, indices, raw.values)
-    return from_matrix(tidy(Csr((rows.extent, columns.extent), *arrays)), rows, columns)
+        arrays = rows.tensor.device.group(numbers, rows.extent, indices, values)
+    return Csr((rows.extent, columns.extent), *arrays)
+
+
+def _by_rows(raw: Coo, tidy: Callable[[Csr], Csr]) -> Sparse:
+    """Group the entries by row, stably, and apply `tidy`, which frees them if it sorts them."""
+    (folds,) = fold_rows(raw)
+    return from_matrix(tidy(_grouped(*folds)), *folds)
 
 
 def canonical(raw: Sparse) -> Sparse:

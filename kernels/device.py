@@ -67,10 +67,18 @@ class Device(ABC):
         """Sort entries by row, stably, into (indptr, columns, values) of `count` rows."""
 
     @abstractmethod
+    def sort_rows(self, matrix: Csr) -> Csr:
+        """With the entries of each row sorted by column, stably."""
+
+    @abstractmethod
     def rank_positions(
         self, coords: Sequence[Array], sizes: Shape
     ) -> tuple[Array, tuple[Array, ...]]:
         """Each entry's rank among the distinct positions, and the coordinates of each rank."""
+
+    @abstractmethod
+    def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
+        """Two matrices combined on the union or the intersection of their patterns."""
 
     @abstractmethod
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:

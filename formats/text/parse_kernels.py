@@ -4,7 +4,10 @@ Floats are rounded correctly by the method of Eisel and Lemire ("Number parsing 
 second", 2021). The rare value that 128 bits cannot decide is marked for the host to settle.
 """
 
+import numpy as np
+
 from spcli.formats.text.powers import (
+    DOUBLE,
     HIGHEST_POWER,
     LOWEST_POWER,
     SIGNED,
@@ -32,6 +35,8 @@ ROOM_FOR_A_DIGIT = U64(2**64 // 10)
 ROOM_FOR_A_WORD = U64(10**11)
 EXPONENT_CAP = 10**7  # past the longest line's digits, so the value is zero or infinite anyway
 TENS = tuple(10**n for n in range(9))
+FLOAT_TENS = tuple(10.0**n for n in range(16))
+SHORT_MANTISSA = U64(10**12)  # far below those of floats that are written in full
 
 # What `scan_number` found: a mantissa that holds every digit or lost some, or a special word.
 BAD, EXACT, TRUNCATED, IS_INF, IS_NAN = range(5)
@@ -152,6 +157,9 @@ def nearest_float(mantissa: Scalar, power: int, kind: int, powers: Array) -> Sca
     """The bits of the float nearest to mantissa * 10^power, or UNDECIDED."""
     fraction_bits, bias = float_format(kind)
     infinity = U64(2 * bias + 1) << U64(fraction_bits)
+    if kind == DOUBLE and mantissa < SHORT_MANTISSA and -len(FLOAT_TENS) < power <= 0:
+        # Both are exact as floats, so their quotient is rounded only once (Clinger, 1990).
+        return np.float64(np.int64(mantissa) / FLOAT_TENS[-power]).view(U64)
     if mantissa == U64(0) or power < LOWEST_POWER:
         return U64(0)
     if power > HIGHEST_POWER:

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import alloca_once
 from numba.extending import intrinsic
 
 from spcli.kernels.cpu import intrinsics
@@ -22,6 +23,8 @@ from spcli.kernels.primitives import scalars
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+# Most loops run over a short row. Unrolled, each would end in two mispredicted branches, not one.
+llvm.set_option("spcli", "-unroll-runtime=false")
 
 I1, I8, I32, I64, I128 = map(ir.IntType, (1, 8, 32, 64, 128))
 
@@ -70,6 +73,21 @@ def _load_word(context: Any, text: Any, at: Any) -> Any:
     return _instruction(types.uint64(text, types.int64), emit)
 
 
+def _bytes_between(context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
+    lanes = ir.VectorType(I8, 64)
+
+    def repeated(build: Any, number: Any) -> Any:
+        first = build.insert_element(lanes(None), build.trunc(number, I8), I32(0))
+        return build.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
+
+    def emit(build: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
+        loaded = build.load(_address(build, array, index, lanes), align=1, typ=lanes)
+        above, span = build.sub(loaded, repeated(build, low)), build.sub(high, low)
+        return build.bitcast(build.icmp_unsigned("<=", above, repeated(build, span)), I64)
+
+    return _instruction(types.uint64(text, types.int64, types.int64, types.int64), emit)
+
+
 def _store_word(context: Any, text: Any, at: Any, word: Any) -> Any:
     def emit(build: Any, array: Any, index: Any, value: Any) -> None:
         build.store(value, _address(build, array, index, I64), align=1)
@@ -85,6 +103,14 @@ def _prefetch(context: Any, array: Any, at: Any) -> Any:
         build.call(hint, [_address(build, base, index, I8), read, keep_in_all_caches, data])
 
     return _instruction(types.void(array, types.int64), emit)
+
+
+def _local_array(context: Any, like: Any, count: Any) -> Any:
+    def emit(context: Any, build: Any, *_: Any) -> Any:
+        items = ir.ArrayType(context.get_data_type(like.dtype), count.literal_value)
+        return build.bitcast(alloca_once(build, items), context.get_value_type(like))
+
+    return like(like, count), emit
 
 
 def _extreme(of_floats: str, of_integers: str) -> Kernel:
@@ -117,7 +143,9 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.multiply_high: _multiply_high,
     intrinsics.select: _select,
     intrinsics.load_word: _load_word,
+    intrinsics.bytes_between: _bytes_between,
     intrinsics.store_word: _store_word,
+    intrinsics.local_array: _local_array,
     intrinsics.prefetch: _prefetch,
     scalars.larger: _extreme("llvm.maximum", "llvm.smax"),
     scalars.smaller: _extreme("llvm.minimum", "llvm.smin"),
@@ -145,7 +173,7 @@ def _translate(value: Any) -> Any:
 @cache
 def _jit(function: Any) -> Any:
     if function in INSTRUCTIONS:
-        return intrinsic(INSTRUCTIONS[function])
+        return intrinsic(prefer_literal=True)(INSTRUCTIONS[function])
     return numba.njit(
         rebind(function, _translate),
         error_model="numpy",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from spcli.kernels.primitives.terms import Terms
     from spcli.kernels.tensor import Csr, Shape
 
+FEW_SLICES = 4  # are done before another thread would wake
 VALUE_SLICES = 4  # slices per call to NumPy, which takes the GIL between calls
 
 
@@ -67,7 +68,8 @@ class Cpu(Device):
         if not work:
             return
         entry = self._load(kernel, tuple(map(parameter_kind, arguments)))
-        run_slices(entry, work, step or self.slice_size, arguments, self.threads)
+        is_brief = not step and work < FEW_SLICES * self.slice_size
+        run_slices(entry, work, step or self.slice_size, arguments, 1 if is_brief else self.threads)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Apply a function on several threads. Results come in order."""
@@ -124,12 +126,23 @@ class Cpu(Device):
 
         return group(self, rows, count, columns, values)
 
+    def sort_rows(self, matrix: Csr) -> Csr:
+        from spcli.kernels.cpu.all_pairs import MOST_KEYS, sort_by_ranks
+        from spcli.kernels.primitives.sort import sort_by_runs
+
+        return sort_by_runs(matrix, sort_by_ranks, MOST_KEYS)
+
     def rank_positions(
         self, coords: Sequence[Array], sizes: Shape
     ) -> tuple[Array, tuple[Array, ...]]:
         from spcli.kernels.cpu.rank import rank_positions
 
         return rank_positions(self, coords, sizes)
+
+    def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
+        from spcli.kernels.cpu.merge import merge
+
+        return merge(self, combine, a, b, union)
 
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
         from spcli.kernels.cpu.segments import reduce_in_pieces

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.launch import PerThread
+from spcli.kernels.cpu.lookahead import stays_local
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import running_total
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 BUCKET_BITS = 10
 RADIX_BITS = 20  # of a wide key, per round of `argsort`
 PIECES_PER_THREAD = 4
-WINDOW = 1 << 11  # entries in a sample
 
 
 @kernel
@@ -46,7 +47,10 @@ def deal(
         row = rows[p]
         at = cursors[own + (row >> shift)]
         cursors[own + (row >> shift)] = at + 1
+        prefetch(out_columns, at + 16)  # each bucket's next line; no hardware follows so many
+        prefetch(out_values, at + 8)
         if shift:
+            prefetch(out_rows, at + 32)
             out_rows[at] = row & ((1 << shift) - 1)
         out_columns[at] = columns[p]
         out_values[at] = values[p]
@@ -75,12 +79,6 @@ def sort_bucket(
         indptr[ends + low_rows[p]] = at + 1
         columns[at] = spare_columns[p - first]
         values[at] = spare_values[p - first]
-
-
-def stays_local(rows: Array) -> bool:
-    """Whether entries that follow each other go to few places, as in a banded matrix."""
-    windows = [rows[at : at + WINDOW] >> 3 for at in range(0, rows.size, rows.size // 3 + 1)]
-    return all(np.count_nonzero(np.diff(np.sort(near))) < WINDOW // 4 for near in windows)
 
 
 def group(cpu: Cpu, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.bitmaps import drain_word, set_bit
 from spcli.kernels.cpu.intrinsics import U64, set_bits
-from spcli.kernels.cpu.spgemm import drain_word, set_bit
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import ravel, unravel
 from spcli.kernels.primitives.rank import rank_by_sorting

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # Pieces share a long segment between threads, and keep rounding errors small. Their length is a
 # constant, so that the thread count changes no result.
 LONGEST_PIECE = 1 << 12
+AHEAD = 256  # values. Amid mispredicted ends of segments, the hardware fetches them too late
 
 
 @cache
@@ -32,6 +34,8 @@ def _slice_reducer(combine: Kernel, formula: Kernel) -> Kernel:
     ) -> None:
         for segment in range(row_at(indptr, count, begin), row_at(indptr, count, end)):
             first, last = indptr[segment], indptr[segment + 1]
+            prefetch(values, first + AHEAD)
+            prefetch(values, first + AHEAD + 8)
             reduce_terms(values, given, segment, first, last, 1, out, segment)
 
     return reduce_slice

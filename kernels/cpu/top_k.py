@@ -11,7 +11,7 @@ import numpy as np
 
 from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.launch import PerThread
-from spcli.kernels.cpu.spgemm import LOOKAHEAD, prefetch_row
+from spcli.kernels.cpu.lookahead import LOOKAHEAD, prefetch_row
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import keep_entries

@@ -21,9 +21,11 @@ from spcli.kernels.gpu.strands import reduce_by_strands
 from spcli.kernels.gpu.transfer import copy_to_card, copy_to_host
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.primitives.gather import gather
+from spcli.kernels.primitives.merge_path import merge_along_path
 from spcli.kernels.primitives.rank import rank_by_sorting
 from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.segments import reduce_segments
+from spcli.kernels.primitives.sort import sort_by_runs
 from spcli.kernels.primitives.terms import Terms
 from spcli.kernels.tensor import Csr, Shape
 
@@ -183,10 +185,16 @@ class Gpu(Device):
         indptr = compress_rows(gather(rows, order), count)
         return indptr, gather(columns, order), gather(values, order)
 
+    def sort_rows(self, matrix: Csr) -> Csr:
+        return sort_by_runs(matrix)
+
     def rank_positions(
         self, coords: Sequence[Array], sizes: Shape
     ) -> tuple[Array, tuple[Array, ...]]:
         return rank_by_sorting(coords, sizes)
+
+    def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
+        return merge_along_path(combine, a, b, union)
 
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
         return reduce_by_strands(self, combine, indptr, values, terms)

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import running_total
@@ -21,6 +22,11 @@ def _new_number(old: Array, new_of: Array, p: int) -> Scalar:
 @kernel
 def _own_if_kept(columns: Array, keep: Array, p: int) -> Scalar:
     return columns[p] | (np.int32(keep[p]) - np.int32(1))  # DROPPED has all bits set
+
+
+@kernel
+def _place_if_counted(counts: Array, _: Array, p: int) -> Scalar:
+    return p if counts[p] > 0 else DROPPED
 
 
 @cache
@@ -83,3 +89,11 @@ def compacted(tensor: Csr, keep: Array) -> Csr:
     """The entries at which `keep` is true."""
     flags = tensor.xp.ascontiguousarray(keep).view(np.uint8)
     return _compacted(tensor, tensor.shape, _own_if_kept, tensor.columns, flags)
+
+
+def counted_cells(cells: Array, counts: Array) -> tuple[Array, Array]:
+    """The places and the values of the cells whose count is not zero."""
+    indptr = device_of(cells).upload(np.array([0, cells.size]))
+    row = Csr((1, cells.size), indptr, indptr[:0], cells)
+    _, places, values = _compacted(row, row.shape, _place_if_counted, counts, counts).arrays
+    return places, values

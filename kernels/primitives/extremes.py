@@ -10,11 +10,12 @@ import numpy as np
 
 from spcli.kernels.dtypes import INT64
 from spcli.kernels.kernel import Array, Kernel, kernel
+from spcli.kernels.primitives.coordinates import is_ascending
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.partition import Batch
-from spcli.kernels.primitives.rows import compress_rows
+from spcli.kernels.primitives.rows import compress_rows, row_lengths
 from spcli.kernels.primitives.scalars import larger, neutral, smaller
-from spcli.kernels.primitives.segments import segment_sums
+from spcli.kernels.primitives.segments import reduce_segments, segment_sums
 from spcli.kernels.primitives.tally import Tally
 
 NOWHERE = (1 << 63) - 1  # after any position
@@ -22,18 +23,15 @@ TOP_BIT = np.uint64(1 << 63)
 
 
 @kernel
-def positions_of_peaks(
-    begin: int, end: int, values: Array, slots: Array, positions: Array, best: Array, out: Array
-) -> None:
-    """An entry's position if it is its slice's peak, as a NaN always is; otherwise NOWHERE."""
+def mark_peaks(begin: int, end: int, values: Array, slots: Array, best: Array, out: Array) -> None:
+    """A NaN is always its slice's peak."""
     for p in range(begin, end):
-        is_peak = (values[p] == best[slots[p]]) | (values[p] != values[p])
-        out[p] = np.int64(positions[p]) if is_peak else NOWHERE
+        out[p] = (values[p] == best[slots[p]]) | (values[p] != values[p])
 
 
 @kernel
 def mark_within(
-    begin: int, end: int, slots: Array, positions: Array, reach: Array, out: Array
+    begin: int, end: int, positions: Array, slots: Array, reach: Array, out: Array
 ) -> None:
     for p in range(begin, end):
         out[p] = positions[p] < reach[slots[p]]
@@ -82,21 +80,34 @@ def peaks(tally: Tally, combine: Kernel) -> Array:
     return _with_zeros(tally, combine, stored, has_zeros).astype(tally.dtype, copy=False)
 
 
+def _marked(batch: Batch, mark: Kernel, own: Array, per_slice: Array) -> tuple[Array, ...]:
+    """The few entries that `mark` picks, by slice: pointers, slots and positions."""
+    device, marks = batch.device, batch.device.empty(own.size, np.bool_)
+    device.launch(mark, own.size, own, batch.slots, per_slice, marks, step=device.bulk_size)
+    chosen = device.xp.flatnonzero(marks)
+    slots, positions = gather(batch.slots, chosen), gather(batch.positions, chosen)
+    if is_ascending(slots):
+        return compress_rows(slots, per_slice.size), slots, positions
+    return device.group(slots, per_slice.size, slots, positions)
+
+
+def _first_peaks(tally: Tally, best: Array) -> Array:
+    """The first stored position of each slice's best value, or NOWHERE."""
+    xp = tally.device.xp
+    first: Array = xp.full(best.size, NOWHERE)
+    for batch in tally.batches():
+        indptr, _, positions = _marked(batch, mark_peaks, batch.values, best)
+        is_first = (first == NOWHERE) & (row_lengths(indptr) > 0)
+        first = xp.where(is_first, reduce_segments(smaller, indptr, positions), first)
+    return first
+
+
 def _first_absent(tally: Tally, wanted: Array) -> Array:
     """For the wanted slices, how many of their first cells are all stored."""
-    device, xp = tally.device, tally.device.xp
-    count = tally.lengths.size
-    leading = device.zeros(count, INT64)
+    xp, leading = tally.device.xp, tally.device.zeros(wanted.size, INT64)
     reach = xp.where(wanted, tally.lengths, 0)  # no later entry can be among those cells
     for batch in tally.batches():
-        marks = device.empty(batch.values.size, np.bool_)
-        arrays = batch.slots, batch.positions, reach, marks
-        device.launch(mark_within, marks.size, *arrays, step=device.bulk_size)
-        near = xp.flatnonzero(marks)
-        slots = gather(batch.slots, near)
-        order = device.argsort(slots, count)
-        slots, positions = gather(slots, order), gather(batch.positions, gather(near, order))
-        indptr = compress_rows(slots, count)
+        indptr, slots, positions = _marked(batch, mark_within, batch.positions, reach)
         # Positions ascend, so after a gap none is ever the next one again.
         expected = gather(leading - indptr[:-1], slots) + xp.arange(slots.size)
         leading += segment_sums(indptr, positions == expected)
@@ -105,15 +116,8 @@ def _first_absent(tally: Tally, wanted: Array) -> Array:
 
 def peak_positions(tally: Tally, combine: Kernel) -> Array:
     """In each slice, or along the axis if that is grouped. A slice with no values gives -1."""
-    device, xp, best = tally.device, tally.device.xp, peaks(tally, combine)
-
-    def candidates(batch: Batch) -> Array:
-        out = device.empty(batch.values.size, INT64)
-        arrays = batch.values, batch.slots, batch.positions, best, out
-        device.launch(positions_of_peaks, out.size, *arrays, step=device.bulk_size)
-        return out
-
-    first = tally.reduce(smaller, candidates)
+    xp, best = tally.device.xp, peaks(tally, combine)
+    first = xp.where(tally.lengths > 0, _first_peaks(tally, best), 0)
     zero_is_best = (best == 0) & (tally.lengths > 0) & (tally.lengths < tally.sizes)
     if bool(zero_is_best.any()):
         first = xp.where(zero_is_best, xp.minimum(first, _first_absent(tally, zero_is_best)), first)

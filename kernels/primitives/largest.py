@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, kernel
-from spcli.kernels.primitives.coordinates import keep_entries
+from spcli.kernels.layout import every_cell
+from spcli.kernels.primitives.coordinates import keep_entries, unravel
+from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.reduce import SparseSlices
 from spcli.kernels.primitives.rows import row_lengths, running_total
 from spcli.kernels.primitives.search import row_at
-from spcli.kernels.tensor import Sparse
+from spcli.kernels.tensor import Coo, Dense, Sparse, Tensor
 
 
 @kernel
@@ -38,27 +41,42 @@ def sift_down(values: Array, heap: Array, base: int, size: int, at: int, entry: 
 @kernel
 def choose_slice(
     begin: int, end: int, rows: int, indptr: Array, values: Array,
-    heap_indptr: Array, heap: Array, keep: Array,
+    heap_indptr: Array, heap: Array,
 ) -> None:  # fmt: skip
-    """Mark the entries to keep. A row's best so far form a heap, with the lowest at its root."""
+    """List the entries to keep. A row's best so far form a heap, with the lowest at its root."""
     for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
         base = heap_indptr[row]
         size = heap_indptr[row + 1] - base
         for n in range(size):
             sift_down(values, heap, base, size, size - 1 - n, indptr[row] + n)
-        for p in range(indptr[row] + size, indptr[row + 1]):
+        p = indptr[row] + size
+        while p < indptr[row + 1]:
+            lowest = values[heap[base]]
+            while p + 1 < indptr[row + 1] and values[p] <= lowest:  # as most are
+                p += 1
             if ranks_below(values, heap[base], p):
                 sift_down(values, heap, base, size, 0, p)
-        for n in range(size):
-            keep[heap[base + n]] = True
+            p += 1
 
 
-def largest(tensor: Sparse, k: int) -> Sparse:
-    """Keep the k largest entries along the last axis, for k >= 1."""
-    device, indptr = tensor.device, SparseSlices(tensor, (tensor.ndim - 1,)).indptr
-    heap_indptr = running_total(tensor.xp.minimum(row_lengths(indptr), min(k, tensor.nnz)))
-    heap, keep = device.empty(int(heap_indptr[-1]), np.int64), device.zeros(tensor.nnz, np.bool_)
-    rows = indptr.size - 1
-    arrays = indptr, tensor.values, heap_indptr, heap, keep
-    device.launch(choose_slice, rows + tensor.nnz, rows, *arrays)
-    return keep_entries(tensor, keep)
+def largest_entries(indptr: Array, values: Array, k: int) -> Array:
+    """The places of each row's k largest values, in no order."""
+    device, rows = device_of(values), indptr.size - 1
+    heap_indptr = running_total(device.xp.minimum(row_lengths(indptr), min(k, values.size)))
+    heap = device.empty(int(heap_indptr[-1]), np.int64)
+    device.launch(choose_slice, rows + values.size, rows, indptr, values, heap_indptr, heap)
+    return heap
+
+
+def largest(tensor: Tensor, k: int) -> Sparse:
+    """Keep the k largest entries along the last axis, for k >= 1. Every dense cell is an entry."""
+    if not (isinstance(tensor, Dense) and tensor.cells):
+        entries = every_cell(tensor)
+        indptr = SparseSlices(entries, (tensor.ndim - 1,)).indptr
+        keep = tensor.device.zeros(entries.nnz, np.bool_)
+        keep[largest_entries(indptr, entries.values, k)] = True
+        return keep_entries(entries, keep)
+    xp, cells = tensor.xp, tensor.values.ravel()
+    places = largest_entries(xp.arange(0, cells.size + 1, tensor.shape[-1]), cells, k)
+    places = gather(places, tensor.device.argsort(places, cells.size))
+    return Coo(tensor.shape, unravel(places, tensor.shape), gather(cells, places))

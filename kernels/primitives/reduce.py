@@ -8,6 +8,7 @@ import numpy as np
 
 from spcli.kernels.dtypes import arithmetic, widest
 from spcli.kernels.kernel import Array, Kernel
+from spcli.kernels.primitives.compact import counted_cells
 from spcli.kernels.primitives.fold import fold
 from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.rearrange import reshape
@@ -119,8 +120,8 @@ class SparseSlices:
         return gather(per_slice, self.numbers)
 
     def tensor(self, per_slice: Array) -> Tensor:
-        used = self.xp.flatnonzero(self.lengths > 0)
-        return Coo(self.kept.sizes, self.kept.coordinates(used), gather(per_slice, used))
+        used, values = counted_cells(per_slice, self.lengths)
+        return Coo(self.kept.sizes, self.kept.coordinates(used), values)
 
 
 Slices = DenseSlices | SparseSlices

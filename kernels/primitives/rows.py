@@ -7,7 +7,7 @@ import numpy as np
 from spcli.kernels.device import Device, device_of
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.search import row_holding
+from spcli.kernels.primitives.search import lower_bound, row_holding
 from spcli.kernels.tensor import Csr, index_dtype
 
 SHORT_ROW = 16
@@ -61,14 +61,20 @@ def expand_rows(indptr: Array, entries: int) -> Array:
 
 @kernel
 def compress_slice(begin: int, end: int, rows: Array, indptr: Array) -> None:
-    """Entry p starts every row after that of entry p - 1, up to its own."""
-    previous = -1
+    """Set the rows after that of entry begin - 1, up to that of entry end - 1, with no branch."""
+    top = 0
     if begin > 0:
-        previous = rows[begin - 1]
-    for p in range(begin, end):
-        while previous < rows[p]:
-            previous += 1
-            indptr[previous] = p
+        top = rows[begin - 1] + 1
+    first = lower_bound(rows, begin, end, top)
+    count = rows[end - 1] + 1 - top
+    for n in range(count):
+        indptr[top + n] = end
+    for n in range(end - first):
+        indptr[rows[end - 1 - n]] = end - 1 - n
+    start = end
+    for n in range(count):  # an empty row starts where the next does
+        start = min(start, indptr[top + count - 1 - n])
+        indptr[top + count - 1 - n] = start
 
 
 def compress_rows(rows: Array, count: int) -> Array:

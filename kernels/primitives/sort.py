@@ -1,8 +1,10 @@
 """Sorting the entries within each row by column, stably."""
 
+from functools import cache
+
 import numpy as np
 
-from spcli.kernels.kernel import Array, kernel
+from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr
@@ -14,12 +16,19 @@ RUN = 24  # entries sorted by insertion before merging starts
 def inspect_slice(
     begin: int, end: int, rows: int, indptr: Array, columns: Array, found: Array
 ) -> None:
+    """Compare all neighbours in one plain loop, and take back the pairs that are in two rows."""
+    top = row_at(indptr, rows, begin)
+    bottom = row_at(indptr, rows, end)
     descents = 0
     repeats = 0
-    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
-        for p in range(indptr[row] + 1, indptr[row + 1]):
-            descents += columns[p] < columns[p - 1]
-            repeats += columns[p] == columns[p - 1]
+    for p in range(indptr[top] + 1, indptr[bottom]):
+        descents += columns[p] < columns[p - 1]
+        repeats += columns[p] == columns[p - 1]
+    for row in range(top, bottom):
+        p = indptr[row + 1]
+        if p < indptr[bottom] and p > indptr[top]:
+            descents -= (p > indptr[row]) & (columns[p] < columns[p - 1])
+            repeats -= (p > indptr[row]) & (columns[p] == columns[p - 1])
     if descents > 0:
         found[0] = 1
     if repeats > 0:
@@ -58,40 +67,57 @@ def merge_runs(
 
 
 @kernel
-def sort_slice(
-    begin: int, end: int, rows: int, indptr: Array, old_columns: Array, old_values: Array,
-    columns: Array, values: Array, spare_columns: Array, spare_values: Array,
-) -> None:  # fmt: skip
-    """Bottom-up merge sort. Only long rows touch the spare arrays."""
-    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
-        first = indptr[row]
-        last = indptr[row + 1]
-        run_start = first
-        for p in range(first, last):
-            if p - run_start == RUN:
-                run_start = p
-            at = p
-            while at > run_start and columns[at - 1] > old_columns[p]:
-                columns[at] = columns[at - 1]
-                values[at] = values[at - 1]
-                at -= 1
-            columns[at] = old_columns[p]
-            values[at] = old_values[p]
-        length = RUN
-        while length < last - first:
-            middle = first + length
-            while middle < last:
-                stop = min(middle + length, last)
-                merge_runs(
-                    middle - length, middle, stop, columns, values, spare_columns, spare_values
-                )
-                middle += 2 * length
-            length *= 2
+def insertion_sort(
+    first: int, last: int, old_columns: Array, old_values: Array, columns: Array, values: Array
+) -> None:
+    for p in range(first, last):
+        at = p
+        while at > first and columns[at - 1] > old_columns[p]:
+            columns[at] = columns[at - 1]
+            values[at] = values[at - 1]
+            at -= 1
+        columns[at] = old_columns[p]
+        values[at] = old_values[p]
 
 
-def sort_rows(matrix: Csr) -> Csr:
+@cache
+def _row_sorter(sort_run: Kernel, run: int) -> Kernel:
+    @kernel
+    def sort_slice(
+        begin: int, end: int, rows: int, indptr: Array, old_columns: Array, old_values: Array,
+        columns: Array, values: Array, spare_columns: Array, spare_values: Array,
+    ) -> None:  # fmt: skip
+        """Bottom-up merge sort. Only long rows touch the spare arrays."""
+        for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
+            first = indptr[row]
+            last = indptr[row + 1]
+            start = first
+            while start < last:
+                sort_run(start, min(start + run, last), old_columns, old_values, columns, values)
+                start += run
+            length = run
+            while length < last - first:
+                middle = first + length
+                while middle < last:
+                    stop = min(middle + length, last)
+                    merge_runs(
+                        middle - length, middle, stop, columns, values, spare_columns, spare_values
+                    )
+                    middle += 2 * length
+                length *= 2
+
+    return sort_slice
+
+
+def sort_by_runs(matrix: Csr, sort_run: Kernel = insertion_sort, run: int = RUN) -> Csr:
+    """`Device.sort_rows`, given what sorts up to `run` entries."""
     device, rows = matrix.device, matrix.rows
     old = matrix.columns, as_bits(matrix.values)
     columns, values, *spare = (device.empty(matrix.nnz, array.dtype) for array in old * 2)
-    device.launch(sort_slice, rows + matrix.nnz, rows, matrix.indptr, *old, columns, values, *spare)
+    arrays = matrix.indptr, *old, columns, values, *spare
+    device.launch(_row_sorter(sort_run, run), rows + matrix.nnz, rows, *arrays)
     return Csr(matrix.shape, matrix.indptr, columns, values.view(matrix.dtype))
+
+
+def sort_rows(matrix: Csr) -> Csr:
+    return matrix.device.sort_rows(matrix)

@@ -11,16 +11,16 @@ from spcli.kernels.layout import every_cell, to_csr, to_sparse
 from spcli.kernels.limits import limits
 from spcli.kernels.primitives.adjoint import products_along
 from spcli.kernels.primitives.contract import Subscripts, Term, contract, folded_matrices
-from spcli.kernels.primitives.coordinates import keep_entries
+from spcli.kernels.primitives.coordinates import coordinates, keep_entries, ravel
 from spcli.kernels.primitives.fold import from_matrix
 from spcli.kernels.primitives.join import join
 from spcli.kernels.primitives.largest import largest
-from spcli.kernels.primitives.rearrange import permute
+from spcli.kernels.primitives.rearrange import broadcast_to, permute
 from spcli.kernels.primitives.rows import balanced_cuts, running_total
 from spcli.kernels.primitives.sample import is_stored
 from spcli.kernels.primitives.scalars import larger, neutral
 from spcli.kernels.primitives.take import take
-from spcli.kernels.tensor import INDEX_LIMIT, Shape, Sparse, Tensor
+from spcli.kernels.tensor import INDEX_LIMIT, Dense, Shape, Sparse, Tensor
 
 LEAST_BLOCK = 1 << 22  # scalar products or dense cells that are held at once, if there is room
 BLOCK_ENTRY_BYTES = 64
@@ -62,17 +62,19 @@ def _fused(x: Term, y: Term, k: int, excluded: Sparse | None) -> Sparse | None:
 def _best(product: Tensor, k: int, excluded: Tensor | None) -> Sparse:
     """It may overwrite the product."""
     if excluded is None:
-        return largest(every_cell(product), k)
+        return largest(product, k)
     if product.device is not excluded.device:  # it was too large to stay there
         excluded = excluded.moved(excluded.device.download)
-    marks, entries = to_sparse(excluded), every_cell(product)
-    is_excluded = is_stored(marks, product)
+    marks = to_sparse(excluded)
     if product.is_dense:
         # Lowering a few cells is cheaper than copying all the others, and enough unless one wins.
-        entries.values[entries.xp.flatnonzero(is_excluded)] = neutral(larger, product.dtype)
-        if not bool(is_stored(marks, best := largest(entries, k)).any()):
+        cells = product.values.ravel()
+        places = ravel(coordinates(broadcast_to(marks, product.shape)), product.shape)
+        cells[places] = neutral(larger, product.dtype)
+        product = Dense(cells.reshape(product.shape))
+        if not bool(is_stored(marks, best := largest(product, k)).any()):
             return best
-    return largest(keep_entries(entries, ~is_excluded), k)
+    return largest(keep_entries(every_cell(product), ~is_stored(marks, product)), k)
 
 
 def top_k_of_product(
