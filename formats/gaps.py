@@ -8,11 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from spcli.formats.spool import open_spool, replay
-from spcli.kernels.cpu.device import cpu
-from spcli.kernels.limits import limits
-
-MEMORY_SHARE = 1 / 8  # of what is free, for data that waits for its header
+from spcli.formats.spool import Queue
 
 
 class Gap(NamedTuple):
@@ -24,21 +20,12 @@ class Filling(NamedTuple):
 
 
 def _filling_first(chunks: Iterator[Any]) -> Iterator[Any]:
-    """The next filling, and then the data before it, which waits in memory or else on disk."""
-    held: list[Any] = []
-    spool: BinaryIO | None = None
-    room = min(limits().scratch // 2, MEMORY_SHARE * cpu.free_memory())
+    """The next filling, and then the data before it."""
+    waiting = Queue(share=2)
     while not isinstance(chunk := next(chunks), Filling):
-        if room < 0:
-            spool = spool or open_spool()
-            spool.writelines(held)
-            held.clear()
-        held.append(chunk)
-        room -= len(chunk)
+        waiting.append(chunk)
     yield chunk.content
-    if spool:
-        yield from replay(spool)
-    yield from held
+    yield from waiting
 
 
 def in_order(chunks: Iterable[Any]) -> Iterator[Any]:

@@ -17,7 +17,7 @@ from spcli.formats.labels import members as label_members
 from spcli.formats.scipy_layouts import Blocks, Diagonals
 from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed, Coordinates
-from spcli.formats.spool import open_spool, replay
+from spcli.formats.spool import Queue
 from spcli.formats.stored import (
     Contents,
     DenseArray,
@@ -189,27 +189,17 @@ def contents(source: Source) -> Contents:
 def _in_turn(stream: Stream) -> list[Iterable[Any]]:
     """The bytes of each planned array, to be read in order.
 
-    An archive takes one member at a time, so all arrays but the values wait: in memory for the
-    latest block, and on disk for earlier ones.
+    An archive takes one member at a time, so all arrays but the values wait.
     """
-    count = len(arrays.plan(stream))
-    spools: list[Any] = []
-    latest: list[Any] = []
+    queues = [Queue(share=len(arrays.plan(stream))) for _ in arrays.plan(stream)[1:]]
 
     def values() -> Iterator[Any]:
         for own, *others in arrays.parts(stream):
-            if latest:
-                spools[:] = spools or [open_spool() for _ in others]
-                for spool, waiting in zip(spools, latest, strict=True):
-                    spool.write(waiting)
-            latest[:] = map(npy.raw_bytes, others)
+            for queue, array in zip(queues, others, strict=True):
+                queue.append(npy.raw_bytes(array))
             yield npy.raw_bytes(own)
 
-    def waiting(number: int) -> Iterator[Any]:
-        yield from replay(spools[number]) if spools else ()
-        yield latest[number]
-
-    return [values(), *map(waiting, range(count - 1))]
+    return [values(), *queues]
 
 
 def chunks(stream: Stream, compress: bool = False) -> Iterator[Any]:

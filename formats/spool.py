@@ -1,12 +1,14 @@
 """Nameless temporary files, which vanish however the process ends."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Explained, show_bytes
 from spcli.kernels.limits import limits
 
 CHUNK = 1 << 20
+FREE_SHARE = 4  # all queues together hold no more than the free memory divided by this
 
 
 def open_spool() -> BinaryIO:
@@ -31,3 +33,26 @@ def replay(file: BinaryIO) -> Iterator[bytes]:
     with file:
         file.seek(0)
         yield from iter(lambda: file.read(CHUNK), b"")
+
+
+class Queue:
+    """Chunks that wait for their turn: in memory, and on disk once they outgrow their room."""
+
+    def __init__(self, share: int) -> None:
+        """Its room is the scratch space divided by `share`. The latest chunk is not counted."""
+        self._room = min(limits().scratch, cpu.free_memory() // FREE_SHARE) // share
+        self._held: list[Any] = []
+        self._spool: BinaryIO | None = None
+
+    def append(self, chunk: Any) -> None:
+        if self._room < 0:
+            self._spool = self._spool or open_spool()
+            self._spool.writelines(self._held)
+            self._held.clear()
+        self._held.append(chunk)
+        self._room -= len(chunk)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._spool:
+            yield from replay(self._spool)
+        yield from self._held

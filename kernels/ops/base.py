@@ -83,6 +83,7 @@ class Op(ABC):
     workspace: ClassVar[float] = 2  # the most that `forward` allocates; see `memory`
     gradient_workspace: ClassVar[float] = 4
     gradient_uses_result: ClassVar[bool] = False  # it is then given as a last operand
+    knows_entries: ClassVar[bool] = False  # `infer` gives their number, not a bound on it
     moves_entries: ClassVar[bool] = False  # the result is the union of those of any pieces
 
     def __init__(self, **settings: Any) -> None:
@@ -225,6 +226,10 @@ class Op(ABC):
 
     def counter(self, operands: Specs) -> "Op | None":
         """An op whose result is the number of this one's entries, if that is much cheaper."""
+        return None
+
+    def counted(self, operands: Operands) -> "Op | None":
+        """For just these operands, on the CPU: an op that does the same and `knows_entries`."""
         return None
 
     def least_entries(self, operands: Specs) -> int:

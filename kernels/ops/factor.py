@@ -53,7 +53,7 @@ class ProductEntries(Op):
         return product_memory(operands[0], operands[1])
 
 
-def _is_ready(factor: Shaped) -> bool:
+def is_ready(factor: Shaped) -> bool:
     """Whether the kernels take it as it is."""
     if factor.ndim > 2:
         return False
@@ -75,7 +75,7 @@ def product_memory(
     for factor, turns in ((a, turns_a), (b, turns_b)):
         if factor.dtype != dtype:
             size += factor.nnz * dtype.itemsize
-        if turns or not _is_ready(factor):
+        if turns or not is_ready(factor):
             copies = 1 if factor.is_dense else FOLDING
             size += copies * working_bytes(like(factor, factor.shape, dtype))
     if not a.is_dense:

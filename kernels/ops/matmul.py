@@ -6,6 +6,7 @@ from typing import Any
 
 from spcli.kernels.dtypes import promote
 from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.layout import to_csr
 from spcli.kernels.ops.axes import (
     Axis,
     Pairing,
@@ -25,7 +26,7 @@ from spcli.kernels.ops.base import (
     Step,
     option,
 )
-from spcli.kernels.ops.factor import Factor, ProductEntries, product_memory
+from spcli.kernels.ops.factor import Factor, ProductEntries, is_ready, product_memory
 from spcli.kernels.ops.select import Select
 from spcli.kernels.ops.transpose import Transpose
 from spcli.kernels.primitives.adjoint import factor_gradient, products_along
@@ -184,6 +185,13 @@ class Matmul(MaskedOp):
         is_plain = not (self.mask or self.selection or self.transpose_a or self.transpose_b)
         are_matrices = all(x.ndim == 2 and not x.is_dense for x in operands)
         return ProductEntries() if is_plain and are_matrices else None
+
+    def counted(self, operands: Operands) -> Op | None:
+        if not (self.counter(operands) and all(map(is_ready, operands))):
+            return None
+        from spcli.kernels.ops.counted_product import counted_product
+
+        return counted_product(*map(to_csr, operands))
 
     def least_entries(self, operands: Specs) -> int:
         return 0 if self.selection else super().least_entries(operands)

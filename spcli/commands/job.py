@@ -69,7 +69,9 @@ class Job:
             targets[self.result] = self.result.last_steps(
                 labelling, built.result, operands, like or operands
             )
-            values = dict(zip(targets, runner.evaluate(list(targets.values())), strict=True))
+            written = [node for result, node in targets.items() if result.out.is_file]
+            computed = runner.evaluate(list(targets.values()), written=written)
+            values = dict(zip(targets, computed, strict=True))
             runner.devices.open()  # a missing GPU is an error, even if no step needed it
         facts = self._write(values)
         progress.finish()

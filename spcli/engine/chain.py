@@ -23,6 +23,7 @@ from spcli.kernels.tensor import Tensor
 
 BLOCKS_AT_ONCE = 3  # one is computed while another is converted and written
 LARGEST_BLOCK = 1 << 27  # bytes, unless the whole operands are larger; more would be no faster
+REUSED_BLOCK = 1 << 25  # bytes. The allocator reuses the pages of arrays below this size
 GROWTH_PER_BLOCK = 1 << 14  # bytes. Under a tiny budget blocks grow, or there would be millions
 AIM = 0.8  # of the allowance
 MOST_GROWTH = 8  # of a block's length, from one to the next
@@ -129,12 +130,15 @@ class Pass:
     def __init__(self, chain: Chain, workers: Workers, free: int, utmost: int, observer: Observer):
         self.chain, self.workers, self.utmost, self.observer = chain, workers, utmost, observer
         largest = max(LARGEST_BLOCK, 4 * sum(value.nbytes for value in chain.wholes))
+        step = chain.value.content
+        if isinstance(step, Deferred) and step.would_fit:
+            largest = REUSED_BLOCK
         # Each block repeats the work on whole operands, so blocks must not be tiny beside that.
         least = min(int(HEADROOM * max(chain.workspaces.values(), default=0)), utmost)
         self.share = max(least, min(free // BLOCKS_AT_ONCE, largest))
         self.length = self.longest = -(-chain.length // workers.least_blocks)
         self.done = 0
-        if isinstance(step := chain.value.content, Deferred) and step.least_bytes:
+        if isinstance(step, Deferred) and step.least_bytes:
             self._scale(chain.length, self.allowance / step.least_bytes)
 
     @property

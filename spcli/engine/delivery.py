@@ -1,7 +1,9 @@
 """A value as the stream of blocks that a writer takes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 
 from spcli.engine.blocks import FileRows, MemoryRows
 from spcli.engine.budget import LEAST_ROOM
@@ -43,7 +45,7 @@ def count_entries(storage: Storage, value: Value) -> int:
     if value.spec.dtype.kind != "b":  # of which a writer must know whether all are true
         if isinstance(source, FileRows):
             return sum(block.nnz for _, block in storage.blocks(pattern))
-        if not isinstance(source, Deferred):
+        if not isinstance(source, Deferred) or source.op.knows_entries:
             return pattern.spec.nnz
         if counter := source.op.counter(source.specs):
             counting = storage.hold(source._replace(op=counter, least_bytes=0))
@@ -74,6 +76,19 @@ def _in_layout(block: Tensor, layout: str | None, most_pointers: int) -> Iterato
         yield to_layout(rows.block(range(first, min(first + step, block.shape[0]))), layout)
 
 
+def _within(
+    context: Callable[[], AbstractContextManager[None]], blocks: Iterator[Tensor]
+) -> Iterator[Tensor]:
+    """Each block is made inside the context, and used outside it."""
+    while True:
+        with context():
+            block = next(blocks, None)
+        if block is None:
+            return
+        yield block
+        del block
+
+
 def blocks_in(storage: Storage, value: Value, layout: str | None) -> Iterable[Tensor]:
     """On the host, and in this layout if one is given. They can be read once."""
     if not value.spec.cells or not value.spec.shape:
@@ -90,7 +105,11 @@ def blocks_in(storage: Storage, value: Value, layout: str | None) -> Iterable[Te
                     tensor = tensor.moved(tensor.device.download)
             return [tensor]
     blocks: Iterator[Tensor] = (block for _, block in storage.blocks(value))
+    observer = storage.observer
     if storage.devices.name == "cpu":  # the next block is computed while one is written
-        blocks = cpu.ahead(blocks)
+        blocks = cpu.ahead(_within(observer.computing_ahead, blocks))
+        blocks = _within(partial(observer.phase, "wait"), blocks)
+    else:
+        blocks = _within(partial(observer.phase, "compute"), blocks)
     most_pointers = max(storage.free, LEAST_ROOM) // (POINTERS_SHARE * WORD)
     return (part for block in blocks for part in _in_layout(block, layout, most_pointers))

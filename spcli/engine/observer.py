@@ -9,7 +9,11 @@ from spcli.kernels.spec import Spec
 
 class Observer:
     def phase(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """`read`, `upload`, `download` or `startup`. All else is computing."""
+        """`read`, `upload`, `download`, `startup`, `compute`; or `wait`, for another thread."""
+        return contextlib.nullcontext()
+
+    def computing_ahead(self) -> contextlib.AbstractContextManager[None]:
+        """On any thread, while the command's own waits or writes."""
         return contextlib.nullcontext()
 
     def track(self, device: Device) -> None:

@@ -19,6 +19,7 @@ class Step(NamedTuple):
     node: Node
     is_shared: bool  # several steps use its value, so that must be kept, not computed for each
     frees: list[Node]  # the values that nothing needs after it
+    goes_to_file: bool  # and nowhere else
 
     @property
     def takes_few_rows(self) -> bool:
@@ -80,8 +81,9 @@ class Planner:
         return [self._lowered[node] for node in nodes]
 
     def steps(
-        self, targets: Sequence[Node], known: Container[Node], kept: Container[Node]
-    ) -> list[Step]:
+        self, targets: Sequence[Node], known: Container[Node], kept: Container[Node],
+        written: Container[Node],
+    ) -> list[Step]:  # fmt: skip
         """For lowered nodes, of which `known` have values already and `kept` are never freed."""
         nodes = [x for x in ancestry(targets, known) if x.op and x not in known]
         nodes.sort(key=self._rank.__getitem__)
@@ -92,7 +94,8 @@ class Planner:
         for node in nodes:
             left.subtract(inputs := set(node.inputs))
             frees = [x for x in inputs if not left[x] and x not in kept]
-            steps.append(Step(node, users[node] > 1 or node in kept, frees))
+            is_shared = users[node] > 1 or node in kept
+            steps.append(Step(node, is_shared, frees, node in written and not is_shared))
         return steps
 
     def _check_memory(self, nodes: Sequence[Node]) -> None:

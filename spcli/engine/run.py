@@ -58,10 +58,16 @@ class Runner:
             return self.storage.hold(MemoryRows(source))
         return self._files.pop(source, None) or self.storage.hold(source)
 
-    def evaluate(self, targets: Sequence[Node], live: Sequence[Node] | None = None) -> list[Value]:
+    def evaluate(
+        self,
+        targets: Sequence[Node],
+        live: Sequence[Node] | None = None,
+        written: Sequence[Node] = (),
+    ) -> list[Value]:
         """The targets' values, some of which may still be deferred.
 
-        If more is to be evaluated later, `live` has the nodes that it may build on.
+        If more is to be evaluated later, `live` has the nodes that it may build on. `written` has
+        the targets that go to files, where a late refusal leaves nothing half done.
         """
         targets = self.planner.lower(targets)
         needed = ancestry(targets, self.values)
@@ -71,7 +77,7 @@ class Runner:
             self.values = {node: self.values[node] for node in needed if node in self.values}
         else:
             kept = self._still_needed(targets, self.planner.lower(live))
-        steps = self.planner.steps(targets, self.values, kept)
+        steps = self.planner.steps(targets, self.values, kept, self.planner.lower(written))
         self.storage.set_aside("steps", NODE_BYTES * len(self.graph))
         self.values |= {leaf: self._leaf_value(leaf) for leaf in leaves}
         if not self.resources.scheduler:

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 from spcli.engine.blocks import MemoryRows, Piece, Rows, placed_entries
-from spcli.engine.cuts import Cut, Way, ways, whole_need
+from spcli.engine.cuts import Cut, Way, cuts, ways, whole_need
 from spcli.engine.plan import Step, described
 from spcli.engine.storage import Storage
 from spcli.engine.tasks import forward
 from spcli.engine.values import Deferred, Value
 from spcli.formats.stored import Entries
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Explained, Refusal, TooLarge
 from spcli.kernels.limits import limited
 from spcli.kernels.ops.base import Op
 from spcli.kernels.spec import Spec
-from spcli.kernels.tensor import Coo
+from spcli.kernels.tensor import Coo, Tensor
 
 LONGEST_CHAIN = 24  # deferred steps in a row
+WORTH_OVERLAPPING = 1 << 27  # bytes of a result
 LEAST_SPARE = 1 << 22  # bytes for a result of unforeseen size
 
 
@@ -42,10 +44,19 @@ class StepRun:
         """They grow more exact as the inputs are read or computed."""
         return [value.spec for value in self.inputs]
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Of the inputs that are in memory."""
+        return [tensor for value in self.inputs if (tensor := value.tensor) is not None]
+
     def run(self) -> Value:
         on_cluster = bool(self.resources.scheduler)
-        if not on_cluster and (whole := self.if_it_fits()):
-            return self.storage.hold(whole)
+        if not on_cluster and self.load_if_they_fit():
+            self.count()
+            if cut := self.cut_for_writing():
+                return self.storage.hold(self.deferred(cut)._replace(would_fit=True))
+            if whole := self.try_whole():
+                return self.storage.hold(whole)
         needs = []
         for way in ways(self.op, self.specs, on_cluster):
             needs.append(self.need(way))
@@ -75,7 +86,7 @@ class StepRun:
     def whole(self, memory: int) -> Rows:
         """With all inputs in memory. `memory` is for a result of unforeseen size."""
         storage = self.storage
-        operands = [tensor for value in self.inputs if (tensor := value.tensor) is not None]
+        operands = self.tensors
         device = storage.devices.open(self.op, operands)
         for number, value in enumerate(self.inputs):
             if (tensor := value.tensor) is not None and tensor.device is not device:
@@ -87,15 +98,37 @@ class StepRun:
         storage.observer.step_took(self.origin, seconds)
         return MemoryRows(result)
 
-    def if_it_fits(self) -> Rows | None:
+    def load_if_they_fit(self) -> bool:
+        """Whether all inputs are now in memory, with room beside them for the op to work."""
         storage = self.storage
         if any(value.tensor is None for value in self.inputs):
             if self.step.takes_few_rows or 2 * whole_need(self.op, self.specs) > storage.free:
-                return None
+                return False
             for value in self.inputs:
                 storage.in_memory(value, keep=self.inputs)
-        operands = [tensor for value in self.inputs if (tensor := value.tensor) is not None]
-        if (spare := storage.free - self.op.memory(operands)) < 0:
+        return self.op.memory(self.tensors) <= storage.free
+
+    def count(self) -> None:
+        """Where the op can count its result first, no attempt or block need be refused later."""
+        if self.storage.devices.open(self.op, self.tensors) is cpu:
+            with self.storage.timing(self.origin):
+                self.op = self.op.counted(self.tensors) or self.op
+
+    def cut_for_writing(self) -> Cut | None:
+        """A large last step of known size is cut even if it fits, to overlap the writing."""
+        op, specs = self.op, self.specs
+        if not self.step.goes_to_file or self.storage.devices.name != cpu.name:
+            return None
+        result = op.infer(specs)
+        if not (result.is_dense or op.knows_entries) or result.nbytes < WORTH_OVERLAPPING:
+            return None
+        if self.op.memory(self.tensors) > self.storage.free:
+            return None  # the budget decides how it is cut
+        return next((cut for cut in cuts(op, specs) if cut.is_by_rows), None)
+
+    def try_whole(self) -> Rows | None:
+        """None if the result turns out too large, which shows before it is allocated."""
+        if (spare := self.storage.free - self.op.memory(self.tensors)) < 0:
             return None
         try:
             return self.whole(spare)

@@ -26,6 +26,7 @@ class Deferred(NamedTuple):
     depth: int  # deferred steps in a row, up to this one
     need: int  # the least memory in which all those steps work
     least_bytes: int  # of its result
+    would_fit: bool = False  # it is cut only so that its blocks are written while others are made
 
 
 def held_bytes(tensor: Tensor) -> int:

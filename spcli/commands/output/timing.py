@@ -18,11 +18,14 @@ from spcli.kernels.spec import Spec
 
 PHASES = ("startup", "compile", "read", "upload", "compute", "download", "write")
 MOST_OPERANDS = 6  # that get a line
-DOING = {"startup": "starting", "compute": "computing", "write": "writing"}
+DOING = {"startup": "starting", "compute": "computing", "wait": "computing", "write": "writing"}
 
 
 class Stopwatch(Observer):
-    """Each moment counts for one phase: the innermost, or `compile` while a kernel is prepared."""
+    """Each moment counts for one phase: the innermost, or `compile` while a kernel is prepared.
+
+    Only blocks that are computed while others are written count for two.
+    """
 
     def __init__(self, started: float) -> None:
         self.started = self._since = started
@@ -30,6 +33,7 @@ class Stopwatch(Observer):
         self.devices: list[Device] = [cpu]
         self._phase, self._compiled = "startup", cpu.compile_seconds
         self._thread = threading.current_thread()
+        self._ahead = 0.0  # seconds of computing that overlap the writing
         self.blocks = 1  # in the longest pass
         self._step_seconds: dict[Origin, float] = defaultdict(float)
         self._step_results: dict[Origin, Spec] = {}
@@ -71,7 +75,8 @@ class Stopwatch(Observer):
         now, compiled = time.perf_counter(), sum(x.compile_seconds for x in self.devices)
         compiling = min(compiled - self._compiled, now - self._since)
         self.seconds["compile"] += compiling
-        self.seconds[self._phase] += now - self._since - compiling
+        if self._phase != "wait":
+            self.seconds[self._phase] += now - self._since - compiling
         self._phase, self._since, self._compiled = phase, now, compiled
 
     @contextlib.contextmanager
@@ -86,8 +91,15 @@ class Stopwatch(Observer):
         finally:
             self._switch(outer)
 
+    @contextlib.contextmanager
+    def computing_ahead(self) -> Iterator[None]:
+        began = time.perf_counter() - cpu.compile_seconds
+        yield
+        self._ahead += time.perf_counter() - cpu.compile_seconds - began
+
     def figures(self) -> dict[str, float]:
-        return {**self.seconds, "total": time.perf_counter() - self.started}
+        computing = self.seconds["compute"] + self._ahead
+        return {**self.seconds, "compute": computing, "total": time.perf_counter() - self.started}
 
 
 def _title(report: dict[str, Any]) -> str:
