@@ -1,12 +1,21 @@
 """`spcli bench`, `devices --check` and `--device auto`. Nothing here asserts a speed."""
 
 import json
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 
-from spcli.bench import inputs, process_cases, recipe_cases, recipe_scripts, scipy_peer
+from spcli.bench import (
+    inputs,
+    process_cases,
+    recipe_cases,
+    recipe_scripts,
+    reduction_cases,
+    scipy_peer,
+)
 from spcli.bench.measure import warm_up
 from spcli.bench.report import summary
 from spcli.commands import devices
@@ -188,6 +197,22 @@ def test_a_peer_that_crashes_is_named_with_its_error(spcli, monkeypatch, stage):
 def test_only_without_a_match_is_an_error_and_builds_nothing(refused, monkeypatch, suite):
     monkeypatch.setattr(inputs, "random_tensor", lambda *_: pytest.fail("an input was built"))
     assert "no case has 'typo'" in refused(f"bench --suite {suite} --only typo --device cpu")
+
+
+def test_reductions_agree_with_their_scripts(folder):
+    cases = reduction_cases.reduction_cases(str(folder), "column", entries=2000)
+    for case in islice(cases, len(reduction_cases.FORMULAS)):
+        assert [row["correct"] for row in warm_up(case).rows] == [True, True], case.name
+
+
+def test_a_blown_up_file_is_a_kronecker_product(folder, refused):
+    own = scipy.io.mmread("a.mtx").toarray() != 0
+    side = max(own.shape)
+    cells = scipy_peer.to_scipy(inputs.matrix("kron a.mtx", 30 * own.sum())).toarray() != 0
+    blocks = cells.reshape(10, side, 10, side).swapaxes(1, 2)[..., : len(own), : own.shape[1]]
+    used = blocks[blocks.any(axis=(2, 3))]
+    assert len(used) == 28 and (used == own).all()
+    assert "--suite large" in refused("bench --blow-up a.mtx")
 
 
 def test_only_picks_cases_by_name(spcli):

@@ -85,6 +85,27 @@ def _touched(path: str) -> Tensor:
     return tensor
 
 
+def _reading_case(title: str, path: str, read: Callable[[str], Any], entries: int) -> Case:
+    engines = [
+        Engine(OURS, partial(_touched, path), lambda x: x),
+        Engine("scipy", partial(read, path), from_scipy),
+    ]
+    return Case(f"read {title}", "read", "reading", engines, entries)
+
+
+def _shuffled(a: Any) -> Any:
+    a, order = a.tocoo(), np.random.default_rng(0).permutation(a.nnz)
+    return scipy.sparse.coo_array((a.data[order], (a.row[order], a.col[order])), a.shape)
+
+
+# The orders in which other programs list the entries of Matrix Market.
+MTX_WRITERS: dict[str, Callable[[str, Any], None]] = {
+    "by columns": lambda path, a: scipy.io.mmwrite(path, a.tocsc()),
+    "symmetric": lambda path, a: scipy.io.mmwrite(path, (a + a.T).tocsc(), symmetry="symmetric"),
+    "unsorted": lambda path, a: scipy.io.mmwrite(path, _shuffled(a)),
+}
+
+
 def _format_cases(name: str, title: str, tensor: Tensor, folder: str) -> Iterator[Case]:
     (write, read), (suffix, _, compress) = COUNTERPARTS[name], name.partition(" ")
     ours, theirs = (os.path.join(folder, f"{who}.{suffix}") for who in ("ours", "theirs"))
@@ -108,11 +129,7 @@ def _format_cases(name: str, title: str, tensor: Tensor, folder: str) -> Iterato
         ]
         yield Case(f"write {title}", "write", "writing", engines, tensor.nnz)
     write(theirs, peer)  # the case above may not have run
-    engines = [
-        Engine(OURS, partial(_touched, theirs), lambda x: x),
-        Engine("scipy", partial(read, theirs), from_scipy),
-    ]
-    yield Case(f"read {title}", "read", "reading", engines, tensor.nnz)
+    yield _reading_case(title, theirs, read, tensor.nnz)
 
 
 def file_cases(entries: int, folder: str, only: str = "") -> Iterator[Case]:
@@ -122,3 +139,7 @@ def file_cases(entries: int, folder: str, only: str = "") -> Iterator[Case]:
         if only in f"write {title}" or only in f"read {title}":
             tensor = dense(entries // 100, 100) if name == "npy" else mesh()
             yield from _format_cases(name, title, tensor, folder)
+    for order, write in MTX_WRITERS.items():
+        if only in "read " + (title := f"mtx {order}, {entries:,} entries"):
+            write(path := os.path.join(folder, "theirs.mtx"), to_scipy(mesh()))
+            yield _reading_case(title, path, _read_mtx, mesh().nnz)

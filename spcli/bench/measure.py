@@ -18,7 +18,8 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.tensor import Tensor
 
 OURS = "spcli"
-M_MMAP_THRESHOLD, FRESH_FROM = -3, 1 << 22
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+FRESH_FROM = 1 << 22  # bytes
 COPY_BYTES = 1 << 28
 ROUNDINGS = 1e4  # by which two correct results may differ, relative to the largest value
 
@@ -66,6 +67,7 @@ def charge_page_faults() -> None:
     """Have glibc give large arrays fresh pages on every run, as in a new process."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, FRESH_FROM)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2 * FRESH_FROM)  # as glibc would pair them
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:

@@ -35,6 +35,7 @@ class Field(NamedTuple):
     devices: Sequence[Device]
     all_peers: bool
     only: str = ""  # text that the name of a case must have
+    own_files: Sequence[str] = ()  # of matrices that the large suite blows up
 
 
 class Gradient(NamedTuple):

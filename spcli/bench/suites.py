@@ -3,14 +3,13 @@
 Inputs are functions, so that none is made for a case that `--only` leaves out.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
 from spcli.bench.expressions import applied, computed
-from spcli.bench.inputs import MILLION, dense, matrix, sparse
+from spcli.bench.inputs import MILLION, dense, matrix
 from spcli.bench.measure import Case
 from spcli.bench.op_cases import Field, Gradient, expression_case, gradient_case
 from spcli.engine.expression import Graph, Leaf, Node
@@ -42,6 +41,8 @@ def products(kind: str, entries: int, field: Field) -> Iterator[Case]:
     a, b = _pair(kind, entries)
 
     def product() -> Node:
+        if kind == "very wide":
+            return applied("matmul", matrix("uniform", entries), b())
         if kind == "tall":
             return applied("matmul", computed(applied("transpose", b())), a())
         return applied(
@@ -85,8 +86,8 @@ def masked(entries: int, field: Field) -> Iterator[Case]:
         yield from _cases({"Q @ K.T on M": partial(scores, kind)}, kind, field, MASKED)
 
 
-def others(entries: int, field: Field) -> Iterator[Case]:
-    a, b = _pair("uniform", entries)
+def others(kind: str, entries: int, field: Field) -> Iterator[Case]:
+    a, b = _pair(kind, entries)
 
     def reshaped() -> Node:
         side = a().shape[0]
@@ -108,16 +109,11 @@ def others(entries: int, field: Field) -> Iterator[Case]:
         "lower triangle": lambda: applied("select", a(), tril=-1),
         "CSR to COO": lambda: applied("convert", a()),
     }
-    return _cases(ops, "uniform", field)
+    return _cases(ops, kind, field)
 
 
 def reductions(kind: str, entries: int, field: Field) -> Iterator[Case]:
-    """The kind `cells` has the long rows of a single-cell matrix."""
-
-    @cache
-    def a() -> Tensor:
-        side = math.isqrt(10 * entries)
-        return sparse((side, 2 * side), entries) if kind == "cells" else matrix(kind, entries)
+    a = cache(partial(matrix, kind, entries))
 
     def reduction(function: str, axis: int, is_grouped: bool = False) -> Node:
         codes = np.random.default_rng(0).permutation(a().shape[axis]) % GROUPS
@@ -168,7 +164,7 @@ def quick(field: Field) -> Iterator[Case]:
         yield from products(kind, entries, field)
     yield from streaming("uniform", entries, field)
     yield from masked(entries, field)
-    yield from others(entries, field)
+    yield from others("uniform", entries, field)
     yield from reductions("cells", entries, field)
     yield from gradients("uniform", entries // 4, field)
 
@@ -185,12 +181,17 @@ def self_check(field: Field) -> Iterator[Case]:
 
 def large(field: Field) -> Iterator[Case]:
     millions = {"mesh27": 4, "mesh7": 7, "uniform": 3, "uniform f32": 3, "power-law": 1, "block": 2}
-    for kind, size in (millions | {"tall": 4, "wide": 4, "hypersparse": 2, "3-D": 1}).items():
+    millions |= {"tall": 4, "wide": 4, "very wide": 3, "hypersparse": 2, "3-D": 1}
+    own_kinds = [f"kron {path}" for path in field.own_files]
+    for kind, size in (millions | dict.fromkeys(own_kinds, 2)).items():
         yield from products(kind, size * MILLION, field)
     for kind in ("mesh27", "uniform", "uniform f32", "power-law", "tall", "hypersparse", "3-D"):
         yield from streaming(kind, (2 if kind in ("hypersparse", "3-D") else 5) * MILLION, field)
+    for kind in own_kinds:
+        yield from streaming(kind, 5 * MILLION, field)
     yield from masked(3 * MILLION, field)
-    yield from others(2 * MILLION, field)
+    for kind in ("uniform", "mesh27"):
+        yield from others(kind, 2 * MILLION, field)
     for kind in ("cells", "uniform"):
         yield from reductions(kind, 10 * MILLION, field)
     for kind in ("mesh27", "uniform"):

@@ -24,10 +24,10 @@ from spcli.kernels.tensor import Number, Tensor
 HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
-millions of entries), formats (readers and writers), or commands, recipes or labels (whole
-processes beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ... and
-grad OP ARGS... work too. Each row says what its result was checked against, if anything, and the
-status is 1 if one differs.
+millions of entries), formats (readers and writers), or commands, reductions, recipes or labels
+(whole processes beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ...
+and grad OP ARGS... work too. Each row says what its result was checked against, if anything, and
+the status is 1 if one differs.
 """
 GRAD_HELP = """Time the gradient of an op or a program, for one operand.
 
@@ -37,7 +37,7 @@ PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
     *("torch", "sparse-dot-topn", "pyarrow", "pandas", "scanpy", "cupy-cuda12x", "cupy-cuda13x"),
 )
-SUITES = ("quick", "large", "formats", "commands", "recipes", "labels")
+SUITES = ("quick", "large", "formats", "commands", "reductions", "recipes", "labels")
 
 
 def _versions() -> dict[str, str]:
@@ -49,7 +49,7 @@ def _versions() -> dict[str, str]:
 
 
 def _suite(name: str, field: Any) -> Iterator[Any]:
-    from spcli.bench import file_cases, process_cases, recipe_cases, suites
+    from spcli.bench import file_cases, process_cases, recipe_cases, reduction_cases, suites
 
     if name in ("quick", "large"):
         yield from getattr(suites, name)(field)
@@ -58,6 +58,8 @@ def _suite(name: str, field: Any) -> Iterator[Any]:
             yield from file_cases.file_cases(entries, folder, field.only)
         if name == "commands":
             yield from process_cases.command_cases(folder, field.only)
+        if name == "reductions":
+            yield from reduction_cases.reduction_cases(folder, field.only)
         for entries in (10**4, 10**7) if name == "recipes" else ():
             yield from recipe_cases.recipe_cases(entries, folder, field.only)
         if name == "labels":
@@ -83,7 +85,9 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
         progress.activity = lambda: printable(
             f"timing, after {rows[-1]['case']}" if rows else "timing"
         )
-    for case in cases(op_cases.Field(devices, options["peers"], options["only"])):
+    for case in cases(
+        op_cases.Field(devices, options["peers"], options["only"], options.get("blow_up", ()))
+    ):
         if options["only"] in case.name:
             measured = measure.measure(case, options["repeat"], bandwidths)
             rows += measured.rows
@@ -154,6 +158,8 @@ def _run_gradient(call: Call, options: dict[str, Any]) -> int:
 def _run_suite(**options: Any) -> int | None:
     if click.get_current_context().invoked_subcommand:
         return None
+    if options["blow_up"] and options["suite"] != "large":
+        raise Refusal("--blow-up goes with --suite large")
     return _run(lambda field: _suite(options["suite"], field), options)
 
 
@@ -165,11 +171,17 @@ OPTIONS = [
     *(JOIN, JSON, THREADS, QUIET),
 ]
 SUITE = option("--suite", type=click.Choice(SUITES), default="quick", help="[default: quick]")
+BLOW_UP = option(
+    "--blow-up",
+    multiple=True,
+    metavar="FILE",
+    help="Add this pattern, enlarged, to the large suite.",
+)
 
 command = ForAnyCall(
     "bench",
     _run_call,
-    [SUITE, *OPTIONS],
+    [SUITE, BLOW_UP, *OPTIONS],
     help=HELP,
     example="spcli bench matmul a.mtx b.mtx --peers",
     words="[OP ARGS...]",
