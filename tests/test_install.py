@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from test_shell import A, B, equals
 
-from spcli.kernels.cpu import spgemm
+from spcli.kernels.cpu import bitmaps, spgemm
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.prebuilt import catalogue, library
 
@@ -37,7 +37,7 @@ def test_a_kernel_that_has_changed_is_not_taken_from_the_library(spcli, monkeypa
     spcli("matmul a.mtx b.mtx -o c.npz")
     (key,) = (key for key in cpu.loaded if key[0] is spgemm.fill_rows)
     assert library.prebuilt(*key)
-    monkeypatch.setattr(spgemm, "FEW_WORDS", 1)  # a constant of a helper
+    monkeypatch.setattr(bitmaps, "FEW_WORDS", 1)  # a constant of a helper
     assert not library.prebuilt(*key)
 
 

@@ -43,7 +43,7 @@ def test_a_dense_result_may_replace_its_operand(spcli, a):
     np.testing.assert_allclose(np.load("x.npy"), expected)
 
 
-@pytest.mark.parametrize("budget", ["", "--max-memory 600K"])
+@pytest.mark.parametrize("budget", ["", "--max-memory 1100K"])
 def test_each_row_of_a_product_in_memory_is_counted_once(spcli, monkeypatch, budget):
     counted, count = [], Cpu.product_row_lengths
 

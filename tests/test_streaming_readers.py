@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from spcli.formats import compression, compressors, gaps, zip_writer
+from spcli.formats import compression, compressors, spool, zip_writer
 
 ZSTD = compression.codec("zst")
 # Each of these stops at the end of the first stream.
@@ -113,7 +113,7 @@ def test_npz_has_its_sizes_in_front_wherever_it_goes(shell, compress):
 
 
 def test_a_member_too_large_to_hold_waits_on_disk(spcli, monkeypatch):
-    monkeypatch.setattr(gaps, "MEMORY_SHARE", 0)
+    monkeypatch.setattr(spool, "FREE_SHARE", 1 << 62)
     for path in ("x.npz", "x.npz.gz"):
         spcli(f"convert a.mtx --layout coo -o {path}")
     assert first_stream("gz", Path("x.npz.gz").read_bytes()) == Path("x.npz").read_bytes()

@@ -239,7 +239,7 @@ class Op(ABC):
     def memory(self, operands: Specs) -> int:
         """The most bytes that `forward` allocates.
 
-        A result whose size cannot be foreseen is left out. `Device.require` guards it instead.
+        A result whose size cannot be foreseen is left out. `Device.claim` guards it instead.
         """
         tensors = *operands, self.infer(operands)
         return int(self.workspace * sum(map(working_bytes, tensors)))

@@ -52,7 +52,7 @@ class StepRun:
     def run(self) -> Value:
         on_cluster = bool(self.resources.scheduler)
         if not on_cluster and self.load_if_they_fit():
-            self.count()
+            self.use_counted_op()
             if cut := self.cut_for_writing():
                 return self.storage.hold(self.deferred(cut)._replace(would_fit=True))
             if whole := self.try_whole():
@@ -108,7 +108,7 @@ class StepRun:
                 storage.in_memory(value, keep=self.inputs)
         return self.op.memory(self.tensors) <= storage.free
 
-    def count(self) -> None:
+    def use_counted_op(self) -> None:
         """Where the op can count its result first, no attempt or block need be refused later."""
         if self.storage.devices.open(self.op, self.tensors) is cpu:
             with self.storage.timing(self.origin):
