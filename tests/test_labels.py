@@ -362,3 +362,35 @@ def test_shared_categories_and_a_column_that_is_the_index(spcli, a):
     spcli("concat a.h5ad a.h5ad -o b.npz")
     spcli("convert b.npz -o b.h5ad")
     assert_equal(read("b.h5ad"), ad.concat([a, a], merge="same"))
+
+
+@pytest.mark.parametrize("line", ["add a.h5ad one.h5ad", "select a.h5ad --exclude one.h5ad"])
+def test_a_labelled_axis_of_size_one_is_matched_not_broadcast(spcli, refused, a, line):
+    one = a[[int(a.X.getnnz(1).argmax())]].copy()
+    one.write_h5ad("one.h5ad")
+    assert "--join" in refused(line)
+    spcli(f"{line} --join left -o c.h5ad")
+    expected = frame_of(a)
+    expected.loc[one.obs_names] *= 2 if "add" in line else 0
+    pd.testing.assert_frame_equal(frame_of(read("c.h5ad")), expected)
+
+
+def test_an_axis_of_size_one_broadcasts_without_a_label_or_by_position(spcli, refused, a):
+    cells = a.X.toarray()
+    spcli("eval", "A * sum(A, axis=0, keepdims=True)", "A=a.h5ad", "-o", "c.h5ad")
+    np.testing.assert_array_equal(frame_of(read("c.h5ad")), cells * cells.sum(0))
+    spcli("slice a.h5ad :1 -o one.h5ad")
+    spcli("mul a.h5ad one.h5ad --join position -o d.h5ad")
+    np.testing.assert_array_equal(frame_of(read("d.h5ad")), cells * cells[:1])
+    assert "--join" in refused("grad map square a.h5ad --cotangent one.h5ad")
+
+
+@pytest.mark.parametrize("kinds", [("TB", "B"), ("B", "TB"), ("TB", "BT"), ("TB", "C")])
+def test_joined_categories_are_in_anndatas_order(spcli, kinds):
+    parts = []
+    for n, own in enumerate(map(list, kinds)):
+        obs = pd.DataFrame({"kind": pd.Categorical(own, own)}, [f"{n}{x}" for x in own])
+        parts.append(ad.AnnData(np.ones((len(own), 1)), obs))
+        parts[-1].write_h5ad(f"{n}.h5ad")
+    spcli("concat 0.h5ad 1.h5ad -o c.h5ad")
+    pd.testing.assert_frame_equal(read("c.h5ad").obs, ad.concat(parts).obs)

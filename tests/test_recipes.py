@@ -2,7 +2,6 @@
 
 import gzip
 import math
-import os
 import re
 from pathlib import Path
 
@@ -140,20 +139,19 @@ def test_single_cell_preparation_of_listed_cells(shell, form):
     np.testing.assert_allclose(sp.load_npz("x.npz").toarray(), np.log1p(1e4 * kept / kept.sum(0)))
 
 
-def test_merge_samples(recipe, spcli):
+def test_join_parts(recipe, spcli):
     parts = [COUNTS[:, n % 30 :] for n in range(200)]
     for n, part in enumerate(parts):
-        os.mkdir(f"s{n:03}")
         if n % 3:
-            write_gz(f"s{n:03}/matrix.mtx.gz", part)
+            write_gz(f"part{n:03}.mtx.gz", part)
         else:  # the content counts, not the name
-            with open(f"s{n:03}/matrix.mtx.gz", "wb") as file:
+            with open(f"part{n:03}.mtx.gz", "wb") as file:
                 sp.save_npz(file, part.tocsc())
-    recipe("Merge samples")
+    recipe("Join the parts of a matrix")
     spcli("convert all.h5 -o all.npy")
     np.testing.assert_array_equal(np.load("all.npy"), sp.hstack(parts).toarray())
-    write_gz("s000/matrix.mtx.gz", COUNTS[1:])
-    assert "s000/matrix.mtx.gz: its shape 39 x 30" in recipe("Merge samples", status=2).err
+    write_gz("part000.mtx.gz", COUNTS[1:])
+    assert "part000.mtx.gz: its shape 39 x 30" in recipe("Join the parts of a matrix", status=2).err
 
 
 def test_nearest_neighbours(either):

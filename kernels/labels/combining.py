@@ -50,7 +50,7 @@ def _in_one_type(columns: Sequence[Column]) -> list[Column]:
         return list(columns)
     every = pc.unique(pa.concat_arrays([column.dictionary for column in columns]))
     categories = first.dictionary
-    if any(len(column.dictionary) < len(every) for column in columns):
+    if len(categories) < len(every):
         categories = pa.array(sorted(every.to_pylist(), key=_natural_key), every.type)
     unordered = pa.dictionary(pa.int32(), every.type)
     return [recoded(column, categories).cast(unordered) for column in columns]

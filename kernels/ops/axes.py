@@ -64,11 +64,11 @@ def broadcast_axes(shape: Shape, operands: Sequence[Shape]) -> list[Axis]:
 
 
 def broadcast_pairs(operands: Sequence[Shape]) -> list[Pairing]:
-    """The axes that meet when these shapes broadcast, but for those that are merely repeated."""
+    """The axes that meet when these shapes broadcast. One of size 1 may have a label too."""
     pairs = []
     for axis in range(-max(map(len, operands), default=0), 0):
         meeting = [(n, len(own) + axis) for n, own in enumerate(operands) if len(own) >= -axis]
-        pairs.append(tuple([(n, own) for n, own in meeting if operands[n][own] != 1] or meeting))
+        pairs.append(tuple(meeting))
     return pairs
 
 

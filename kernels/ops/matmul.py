@@ -143,9 +143,7 @@ class Matmul(MaskedOp):
         operands, meeting = [*factors, *others], dict[Hashable, list[Source]]()
         for n, own in enumerate([*of_factors, *of_others]):
             for axis, subscript in enumerate(own if operands[n].ndim else ()):
-                is_repeated = operands[n].shape[axis] == 1 and (n > 1 or isinstance(subscript, int))
-                if not is_repeated:
-                    meeting.setdefault(subscript, []).append((n, axis))
+                meeting.setdefault(subscript, []).append((n, axis))
         return list(map(tuple, meeting.values()))
 
     def paired(self, operands: Specs) -> list[Pairing]:

@@ -37,7 +37,7 @@ CELLS = """\
 spcli eval '
 kept = X[:, sum(X, axis=0) >= 500]
 log1p(normalize(kept, axis=0, norm="l1", scale=1e4))' X=raw.mtx.gz -o x.npz"""
-MERGE = "spcli concat --axis 1 s*/matrix.mtx.gz -o all.h5"
+MERGE = "spcli concat --axis 1 part*.mtx.gz -o all.h5"
 NEIGHBOURS = """\
 spcli eval 'N = normalize(X); matmul(N, N, transpose_b=True, top_k=20)' X=x.npz -o knn.npz"""
 ATTENTION = """\
@@ -105,7 +105,7 @@ RECIPES = {
     ),
     "residual": Recipe(RESIDUAL, recipe_inputs.linear_system, "RESIDUAL", "residual.mtx", _vector),
     "single-cell": Recipe(CELLS, recipe_inputs.raw_counts, "CELLS", "x.npz"),
-    "merge samples": Recipe(MERGE, recipe_inputs.samples, "MERGE", "all.h5"),
+    "join parts": Recipe(MERGE, recipe_inputs.samples, "MERGE", "all.h5"),
     "nearest neighbours": Recipe(
         NEIGHBOURS, recipe_inputs.feature_rows, "NEIGHBOURS", "knn.npz", peer="sparse_dot_topn"
     ),

@@ -1,7 +1,5 @@
 """The input files of each recipe. Its main sparse matrix has about the given number of entries."""
 
-import os
-
 import numpy as np
 
 from spcli.bench.expressions import applied, computed
@@ -85,9 +83,8 @@ def raw_counts(shop: Workshop, entries: int) -> None:
 def samples(shop: Workshop, entries: int) -> None:
     genes, cells = _genes_and_cells(entries)
     for number in range(SAMPLES):
-        os.makedirs(os.path.join(shop.folder, f"s{number:03}"), exist_ok=True)
         counts = _counts((genes, cells // SAMPLES), entries // SAMPLES, number)
-        shop.put(f"s{number:03}/matrix.mtx.gz", counts)
+        shop.put(f"part{number:03}.mtx.gz", counts)
 
 
 def feature_rows(shop: Workshop, entries: int) -> None:

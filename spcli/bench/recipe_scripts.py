@@ -50,7 +50,7 @@ x.data = np.log1p(values, out=values)
 write(out, x)
 """
 MERGE = f"""{H5}{MTX}import glob
-write(out, sp.hstack([read(p) for p in sorted(glob.glob('s*/matrix.mtx.gz'))], 'csr'))
+write(out, sp.hstack([read(p) for p in sorted(glob.glob('part*.mtx.gz'))], 'csr'))
 """
 NEIGHBOURS = f"""{NPZ}from sparse_dot_topn import sp_matmul_topn
 x = sp.csr_matrix(read('x.npz'))

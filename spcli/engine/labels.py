@@ -124,7 +124,7 @@ class Labelling:
         join = "left" if self.join in ("inner", "outer") else self.join
         for back in range(-min(len(frame), node.spec.ndim), 0):
             axis, wanted = node.spec.ndim + back, frame[back]
-            if not wanted or wanted.names is None or node.spec.shape[axis] == 1 != wanted.size:
+            if not wanted or wanted.names is None:
                 continue
             if (own := self.of_axis(node, axis)) and own.names is not None:
                 sources = (0, len(frame) + back), (1, axis)
