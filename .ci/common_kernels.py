@@ -48,6 +48,16 @@ BINARY = (
     *("concat A B --axis -1", "add A B --mask M", "select A --mask B", "select A --exclude B"),
 )
 PRODUCTS = ("--mask M", "--transpose-b --mask M", "--top-k 2", "--exclude M --top-k 2")
+HYPERSPARSE = (
+    *(f"{name} A B" for name in ("add", "sub", "mul", "matmul", "concat")),
+    *(
+        "transpose A",
+        "sum A --axis 0",
+        "softmax A --axis 0",
+        "normalize A",
+        "reduce max A --axis 0",
+    ),
+)
 FORMATS = ("mtx", "mtx.gz", "tns", "npz", "npy", "h5", "csv", "parquet")
 
 
@@ -143,8 +153,19 @@ def run_large_patterns():
         np.save("long.npy", np.ones(3_000_000, dtype))
         for factors in ("scattered.npz scattered.npz", "band.npz band.npz", "wide.npz long.npy"):
             spcli(f"matmul {factors} -o out.npz")
-        for name in ("add", "sub", "mul"):
-            spcli(f"{name} mesh7.npz mesh27.npz -o out.npz")
+        for line in ("add A B", "sub A B", "mul A B", "eval X>Y X=mesh7.npz Y=mesh27.npz"):
+            spcli(f"{line} -o out.npz", A="mesh7.npz", B="mesh27.npz")
+
+
+def run_hypersparse():
+    """Only the positions that occur are numbered: by a bitmap, or by sorting."""
+    shapes = "3e6", "2e6,2e6", "1500,1500,1500", "1e9,1e9", "1e5,1e5,1e5"
+    for dtype, shape in itertools.product(DTYPES, shapes):
+        for seed, name in enumerate("ab"):
+            spcli(f"random --shape {shape} --nnz 5e4 --seed {seed} --dtype {dtype} -o {name}.npz")
+        for line in HYPERSPARSE:
+            with_gradients(line, operands=1, A="a.npz", B="b.npz")
+        spcli("reduce argmax a.npz -o out.npz")
 
 
 def run_formats():
@@ -191,6 +212,7 @@ def main():
         run_ops()
         run_thin_products()
         run_large_patterns()
+        run_hypersparse()
         run_formats()
         run_tables()
     lines = sorted(catalogue.line_of(*key) for key in cpu.loaded)

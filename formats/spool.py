@@ -36,7 +36,7 @@ def replay(file: BinaryIO) -> Iterator[bytes]:
 
 
 class Queue:
-    """Chunks that wait for their turn: in memory, and on disk once they outgrow their room."""
+    """Chunks that wait to be read once: in memory, or on disk from when they outgrow their room."""
 
     def __init__(self, share: int) -> None:
         """Its room is the scratch space divided by `share`. The latest chunk is not counted."""

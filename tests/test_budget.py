@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 
 from spcli.commands.output.timing import Stopwatch
-from spcli.engine import sort
+from spcli.engine import sort, step
 
 UNITS = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 MEASURE = """import os, sys
@@ -276,3 +276,10 @@ def test_a_picture_too_large_for_the_budget_is_refused(spcli, refused):
         "spy a.mtx --size 8192 -o a.png --max-memory 5M"
     )
     spcli("spy a.mtx -o a.png --max-memory 1K")
+
+
+def test_a_stored_product_is_judged_by_its_size_and_not_by_its_bound(spcli, rng, monkeypatch):
+    monkeypatch.setattr(step, "LONGEST_CHAIN", 1)
+    a = saved("a.npz", scattered(rng, (900_000, 900_000), 2_000_000).tocsr())
+    spcli("eval A@A+A A=a.npz --max-memory 100M -o c.npz")
+    assert_holds("c.npz", a @ a + a)

@@ -273,3 +273,8 @@ def test_gradcheck(spcli):
     for status, candidate in enumerate([right, right + 1e-3 * np.eye(4, 3)]):
         np.save("dw.npy", candidate)
         spcli("gradcheck eval --wrt W --cotangent G.npy --candidate dw.npy", *words, status=status)
+
+
+@pytest.mark.parametrize("program", ["A | A", "A & (A > 0)", "(A > 0) | 1.5", "A < 1j"])
+def test_a_test_of_the_wrong_type_is_refused(refused, program):
+    assert "line 1" in refused("eval", program, "A=a.mtx")

@@ -10,8 +10,11 @@ NO_KEY = -1
 
 
 @kernel
-def rank_keys(keys: Array, count: int, ranks: Array) -> None:
-    """For each key, how many are less. Both arrays have ROOM items."""
+def count_lesser(keys: Array, count: int, ranks: Array) -> None:
+    """For each key, how many are less. Keys are signed, but none is negative.
+
+    Both arrays have ROOM items: the lanes past `count` are read and written, and mean nothing.
+    """
     keys[count] = NO_KEY  # given a count instead, the compiler would vectorise the wrong loop
     for first in range(0, count, LANES):
         below, other = local_array(ranks, LANES), 0
@@ -33,7 +36,7 @@ def sort_by_ranks(
     taken = local_array(columns, ROOM)
     for n in range(last - first):
         keys[n], taken[n] = old_columns[first + n], 0
-    rank_keys(keys, last - first, ranks)
+    count_lesser(keys, last - first, ranks)
     for n in range(last - first):
         at = first + ranks[n] + taken[ranks[n]]  # equal keys share a rank
         columns[at], values[at] = keys[n], old_values[first + n]

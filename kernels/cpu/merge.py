@@ -85,7 +85,7 @@ def _run_merger(combine: Kernel, union: bool) -> Kernel:
 
 
 def _is_regular(a: Csr, b: Csr) -> bool:
-    """Judged from the middle row on."""
+    """From the middle row on, does the path compress? Then its branches can be predicted too."""
     a, b = (row_block(x, x.rows // 2, min(x.rows // 2 + SAMPLE, x.rows)) for x in (a, b))
     path, *_ = trace(a, b, min(SAMPLE, a.rows + a.nnz + b.nnz), union=True)
     return bool(8 * len(zlib.compress(path.data, 3)) < MOST_BITS * path.size)

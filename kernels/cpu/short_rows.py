@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spcli.kernels.cpu.all_pairs import MOST_KEYS, NO_KEY, ROOM, rank_keys
+from spcli.kernels.cpu.all_pairs import MOST_KEYS, NO_KEY, ROOM, count_lesser
 from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.lookahead import prefetch_rows
 from spcli.kernels.dtypes import widest
@@ -45,7 +45,7 @@ def fill_ranked(
             for q in range(b_indptr[a_columns[p]], b_indptr[a_columns[p] + 1]):
                 keys[count], terms[count] = b_columns[q], a_values[p] * b_values[q]
                 count += 1
-        rank_keys(keys, count, ranks)
+        count_lesser(keys, count, ranks)
         if count == stop - at:
             for n in range(count):
                 columns[at + ranks[n]], values[at + ranks[n]] = keys[n], terms[n]

@@ -71,22 +71,22 @@ def repeats_pattern(row: int, indptr: Array, columns: Array) -> bool:
 
 @kernel
 def fill_rows(
-    begin: int, end: int, rows: int, width: int, limit: int, is_packed: int, nothing: Scalar,
-    work: Array,
+    begin: int, end: int, rows: int, width: int, limit: int, skips_short: int, is_packed: int,
+    nothing: Scalar, work: Array,
     a_indptr: Array, a_columns: Array, a_values: Array,
     b_indptr: Array, b_columns: Array, b_values: Array,
     b_ends: Array, b_words: Array, b_bits: Array,
     indptr: Array, columns: Array, values: Array,
     sums: Array, bitmap: Array, words: Array, middle: Array, top: Array, spare: Array,
 ) -> None:  # fmt: skip
-    """Write the columns and values of rows whose lengths are known. Given a `limit`, no short ones.
+    """Write the columns and values of rows whose lengths are known.
 
     Between rows, the bitmaps are all zero. `words` lists the bitmap's used words.
     """
     first_row = row_at(work, rows, begin)
     for row in range(first_row, row_at(work, rows, end)):
         at, length, used = indptr[row], indptr[row + 1] - indptr[row], 0
-        if limit and is_short(work[row + 1] - work[row], length):
+        if skips_short and is_short(work[row + 1] - work[row], length):
             continue
         is_known = length == width or is_packed > 0  # its columns, before any product
         if length == width:
@@ -143,7 +143,7 @@ def fill_product(cpu: Cpu, a: Csr, b: Csr, work: Array, indptr: Array) -> Csr:
     rows, width, units, entries = a.rows, b.width, int(work[-1]) + a.rows, int(indptr[-1])
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))
     # On a mesh the accumulator stays in cache and its branches are predicted, so it wins there.
-    if limit := prefetch_limit(a.columns):
+    if is_scattered := (limit := prefetch_limit(a.columns)) > 0:
         fill_short_rows(cpu, a, b, work, c)
     scratch = (
         PerThread(width, widest(b.dtype)),
@@ -153,8 +153,8 @@ def fill_product(cpu: Cpu, a: Csr, b: Csr, work: Array, indptr: Array) -> Csr:
         PerThread(64, np.int64),
     )
     packed = packed_if_it_pays(cpu, b, int(work[-1]))
-    settings = rows, width, limit, int(bool(packed)), neutral(plus, widest(b.dtype))
+    settings = rows, width, limit, int(is_scattered), int(bool(packed))
     packed = packed or Packed(b.indptr, b.columns, np.zeros(0, U64))  # which is never read
     arrays = work, *a.arrays, *b.arrays, *packed, *c.arrays, *scratch
-    cpu.launch(fill_rows, units, *settings, *arrays)
+    cpu.launch(fill_rows, units, *settings, neutral(plus, widest(b.dtype)), *arrays)
     return c

@@ -41,8 +41,7 @@ class Comparison(Broadcasting):
     test: str = option(tuple(TESTS), "", "", required=True)
     zero_passes: bool = option("flag", "", "If so, the result is dense.", required=True)
 
-    def infer(self, operands: Specs) -> Spec:
-        shape = self.shape(operands)
+    def check_types(self, operands: Specs) -> None:
         for operand in operands:
             if self.test in ("&", "|") and operand.dtype != BOOL:
                 raise Refusal(
@@ -51,6 +50,10 @@ class Comparison(Broadcasting):
                 )
             if self.test in ("<", "<=", ">", ">="):
                 check_real(operand, self.test)
+
+    def infer(self, operands: Specs) -> Spec:
+        shape = self.shape(operands)
+        self.check_types(operands)
         if self.zero_passes:
             return Spec.dense(shape, BOOL)
         deciding = [x for x in operands if not x.is_dense and self.test == "&"][:1]

@@ -25,7 +25,7 @@ def _own_if_kept(columns: Array, keep: Array, p: int) -> Scalar:
 
 
 @kernel
-def _place_if_counted(counts: Array, _: Array, p: int) -> Scalar:
+def _place_if_counted(_: Array, counts: Array, p: int) -> Scalar:
     return p if counts[p] > 0 else DROPPED
 
 
@@ -95,5 +95,5 @@ def counted_cells(cells: Array, counts: Array) -> tuple[Array, Array]:
     """The places and the values of the cells whose count is not zero."""
     indptr = device_of(cells).upload(np.array([0, cells.size]))
     row = Csr((1, cells.size), indptr, indptr[:0], cells)
-    _, places, values = _compacted(row, row.shape, _place_if_counted, counts, counts).arrays
+    _, places, values = _compacted(row, row.shape, _place_if_counted, indptr[:0], counts).arrays
     return places, values

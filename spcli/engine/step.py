@@ -109,7 +109,7 @@ class StepRun:
         return self.op.memory(self.tensors) <= storage.free
 
     def use_counted_op(self) -> None:
-        """Where the op can count its result first, no attempt or block need be refused later."""
+        """Take an op that knows its result's size, if there is one. It spares refused attempts."""
         if self.storage.devices.open(self.op, self.tensors) is cpu:
             with self.storage.timing(self.origin):
                 self.op = self.op.counted(self.tensors) or self.op
@@ -169,6 +169,7 @@ class StepRun:
         if depth > LONGEST_CHAIN or (chain_need > self.resources.utmost // 2 and earlier):
             for value in inputs:
                 storage.store(value)
+            specs = [own._replace(nnz=x.spec.nnz) for own, x in zip(specs, inputs, strict=True)]
             depth, chain_need = 1, need
         result, least_bytes = self.op.infer(specs), self.least_bytes
         if result.is_dense:

@@ -199,6 +199,7 @@ class Translation:
         dense = Comparison(test=test, zero_passes=True)
         if not (a.spec.shape or b.spec.shape):
             return self.apply(node, dense, a, b)
+        dense.check_types([a.spec, b.spec])
         stand_ins: list[Any] = []
         for x in (a, b):
             if x.spec.number is not None:
