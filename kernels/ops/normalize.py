@@ -8,13 +8,16 @@ from spcli.kernels.kernel import Array
 from spcli.kernels.ops.axes import Axis, checked_axis, coupled
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.ops.map import direction
-from spcli.kernels.primitives.reduce import Slices, slices_along
+from spcli.kernels.primitives.reduce import Slices, SparseSlices, slices_along
 from spcli.kernels.primitives.sample import restrict
+from spcli.kernels.primitives.scalars import larger, plus
+from spcli.kernels.primitives.terms import Terms, absolute_value, square
 from spcli.kernels.spec import Spec, like
 from spcli.kernels.tensor import Tensor
 
 SAFE_TO_SQUARE = 1e-140, 1e140
 BOOST = 2.0**620  # brings any other float into that range
+ORDINARY = 1e120  # a total between this and its inverse has a peak in that range
 NEAR_TIE = 1 - 1e-3
 
 
@@ -37,28 +40,35 @@ class Normalize(Op):
             raise Refusal(f"--scale is a norm, and cannot be {self.scale}")
         return like(a, a.shape, inexact(a.dtype))
 
-    def measured(self, a: Tensor) -> tuple[Array, Array, Any, Slices]:
-        """The values and each slice's norm, both times a power of two that keeps them in range."""
-        xp, slices = a.xp, slices_along(a, (self.axis % a.ndim,))
-        x, wide, (low, high) = a.values, widest(inexact(a.dtype)), SAFE_TO_SQUARE
-
-        def is_extreme(part: Array) -> Array:
-            sizes = abs(part)
-            return (sizes > high) | (sizes < low) & (sizes > 0)
+    def totals(self, slices: Slices, x: Array) -> Array:
+        """Each slice's norm; for l2, its square."""
+        if isinstance(slices, SparseSlices) and x.dtype.kind == "f":  # with no array of terms
+            combine = larger if self.norm == "max" else plus
+            return slices.reduce(combine, x, Terms(square if self.norm == "l2" else absolute_value))
 
         def terms(part: Array) -> Array:
-            sizes: Array = abs(part.astype(wide, copy=False))
+            sizes: Array = abs(part.astype(widest(inexact(x.dtype)), copy=False))
             return sizes * sizes if self.norm == "l2" else sizes
 
-        boost: Any = 1.0
-        if a.dtype == wide and bool(a.device.map_values(is_extreme, x).any()):
-            peaks = slices.max(abs(x))
-            boost = slices.spread(
-                xp.where(peaks > high, 1 / BOOST, xp.where(peaks < low, BOOST, 1.0))
-            )
-            x = x * boost
         reduce = slices.max if self.norm == "max" else slices.sum
-        totals = reduce(a.device.map_values(terms, x))
+        return reduce(slices.device.map_values(terms, x))
+
+    def measured(self, a: Tensor) -> tuple[Array, Array, Any, Slices]:
+        """The values and each slice's norm, both times a power of two that keeps them in range."""
+        xp, x, slices = a.xp, a.values, slices_along(a, (self.axis % a.ndim,))
+        totals = self.totals(slices, x)
+        boost: Any = 1.0
+        may_be_extreme = ~((totals > 1 / ORDINARY) & (totals < ORDINARY))
+        if isinstance(slices, SparseSlices):
+            may_be_extreme &= slices.lengths > 0
+        if a.dtype == widest(inexact(a.dtype)) and bool(may_be_extreme.any()):
+            peaks, (low, high) = slices.max(abs(x)), SAFE_TO_SQUARE
+            boosts = xp.where(
+                peaks > high, 1 / BOOST, xp.where((peaks < low) & (peaks > 0), BOOST, 1.0)
+            )
+            if bool((boosts != 1).any()):
+                x = x * (boost := slices.spread(boosts))
+                totals = self.totals(slices, x)
         return x, xp.sqrt(totals) if self.norm == "l2" else totals, boost, slices
 
     def forward(self, operands: Operands) -> Tensor:
