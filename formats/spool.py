@@ -8,7 +8,7 @@ from spcli.kernels.errors import Explained, show_bytes
 from spcli.kernels.limits import limits
 
 CHUNK = 1 << 20
-FREE_SHARE = 4  # all queues together hold no more than the free memory divided by this
+FREE_SHARE = 4  # queues share the free memory divided by this, if the scratch space is larger
 
 
 def open_spool() -> BinaryIO:
