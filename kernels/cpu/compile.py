@@ -73,21 +73,6 @@ def _load_word(context: Any, text: Any, at: Any) -> Any:
     return _instruction(types.uint64(text, types.int64), emit)
 
 
-def _bytes_between(context: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
-    lanes = ir.VectorType(I8, 64)
-
-    def repeated(build: Any, number: Any) -> Any:
-        first = build.insert_element(lanes(None), build.trunc(number, I8), I32(0))
-        return build.shuffle_vector(first, first, ir.VectorType(I32, 64)(None))
-
-    def emit(build: Any, array: Any, index: Any, low: Any, high: Any) -> Any:
-        loaded = build.load(_address(build, array, index, lanes), align=1, typ=lanes)
-        above, span = build.sub(loaded, repeated(build, low)), build.sub(high, low)
-        return build.bitcast(build.icmp_unsigned("<=", above, repeated(build, span)), I64)
-
-    return _instruction(types.uint64(text, types.int64, types.int64, types.int64), emit)
-
-
 def _store_word(context: Any, text: Any, at: Any, word: Any) -> Any:
     def emit(build: Any, array: Any, index: Any, value: Any) -> None:
         build.store(value, _address(build, array, index, I64), align=1)
@@ -143,7 +128,6 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.multiply_high: _multiply_high,
     intrinsics.select: _select,
     intrinsics.load_word: _load_word,
-    intrinsics.bytes_between: _bytes_between,
     intrinsics.store_word: _store_word,
     intrinsics.local_array: _local_array,
     intrinsics.prefetch: _prefetch,

@@ -59,15 +59,6 @@ def load_word(text: Array, at: int) -> Scalar:
 
 
 @kernel
-def bytes_between(text: Array, at: int, low: int, high: int) -> Scalar:
-    """A uint64 whose bit k tells whether low <= text[at + k] <= high."""
-    bits = U64(0)
-    for k in range(64):
-        bits |= U64(low <= text[at + k] <= high) << U64(k)
-    return bits
-
-
-@kernel
 def store_word(text: Array, at: int, word: Scalar) -> None:
     for k in range(8):
         text[at + k] = U64(word) >> U64(8 * k) & U64(0xFF)

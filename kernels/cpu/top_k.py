@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.launch import PerThread
-from spcli.kernels.cpu.lookahead import LOOKAHEAD, prefetch_row
+from spcli.kernels.cpu.lookahead import prefetch_rows
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import keep_entries
@@ -40,15 +39,13 @@ def choose_from_rows(
 
     Between rows, `sums` and `seen` are all zero. A column is cleared as it leaves the contest.
     """
-    last_entry = a_indptr[rows] - 1
     for row in range(row_at(work, rows, begin), row_at(work, rows, end)):
         count = 0
         for p in range(excluded_indptr[row], excluded_indptr[row + 1]):
             seen[excluded_columns[p]] = 1  # so it is never listed as met
         for p in range(a_indptr[row], a_indptr[row + 1]):
-            prefetch(b_indptr, a_columns[min(p + 2 * LOOKAHEAD, last_entry)])
-            prefetch_row(b_indptr, b_columns, a_columns[min(p + LOOKAHEAD, last_entry)])
-            prefetch_row(b_indptr, b_values, a_columns[min(p + LOOKAHEAD, last_entry)])
+            prefetch_rows(p, a_indptr[rows], a_columns, b_indptr, b_columns)
+            prefetch_rows(p, a_indptr[rows], a_columns, b_indptr, b_values)
             k, factor = a_columns[p], a_values[p]
             for q in range(b_indptr[k], b_indptr[k + 1]):
                 column = b_columns[q]
