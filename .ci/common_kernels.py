@@ -155,6 +155,7 @@ def run_large_patterns():
             spcli(f"matmul {factors} -o out.npz")
         for line in ("add A B", "sub A B", "mul A B", "eval X>Y X=mesh7.npz Y=mesh27.npz"):
             spcli(f"{line} -o out.npz", A="mesh7.npz", B="mesh27.npz")
+        spcli("reduce argmin scattered.npz -o out.npz")
 
 
 def run_hypersparse():

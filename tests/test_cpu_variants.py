@@ -6,12 +6,12 @@ import scipy.sparse as sp
 
 from spcli.bench.scipy_peer import from_scipy, to_scipy
 from spcli.kernels.canonical import sorted_entries
-from spcli.kernels.cpu import lookahead, merge, packing, spmm
+from spcli.kernels.cpu import lookahead, packing, runs, spmm
 from spcli.kernels.cpu.device import Cpu
 from spcli.kernels.ops.elementwise import Add, Mul, Sub
 from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.primitives.coordinates import coordinates
-from spcli.kernels.tensor import Coo, Dense
+from spcli.kernels.tensor import Coo, Csr, Dense
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", "checked"], indirect=True)
 
@@ -60,20 +60,38 @@ def test_sparse_products(launched, monkeypatch, dtype):
 
 @pytest.mark.parametrize("op, formula", [(Add, np.add), (Sub, np.subtract), (Mul, np.multiply)])
 def test_merges(launched, monkeypatch, op, formula):
-    monkeypatch.setattr(merge, "SAMPLE", 1)
+    monkeypatch.setattr(runs, "SAMPLE", 1)
     for seed in range(12):
         rng = np.random.default_rng(seed)
         a, b = (matrix(rng, (9, 40)) for _ in "ab")
         b = b if seed else sp.csr_array(b.shape)
         results = []
         for most_bits in (0, np.inf):
-            monkeypatch.setattr(merge, "MOST_BITS", most_bits)
+            monkeypatch.setattr(runs, "MOST_BITS", most_bits)
             results.append(bits(result := op().forward([from_scipy(a), from_scipy(b)])))
             expected = formula(a.toarray(), b.toarray())
             np.testing.assert_array_equal(to_scipy(result).toarray(), expected)
             assert result.nnz == np.count_nonzero(expected)
         assert results[0] == results[1]
-    assert {"merge_runs", "merge_slice"} <= launched
+    assert {"merge_runs", "fill_common" if op is Mul else "merge_slice"} <= launched
+
+
+@pytest.mark.parametrize("slice_size", [1, 7, 50, 1000])
+@pytest.mark.parametrize("first_column", [0, 1 << 40])
+def test_intersections(device, monkeypatch, slice_size, first_column):
+    monkeypatch.setattr(device, "slice_size", slice_size)
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        a, b = (matrix(rng, (9, 70)) for _ in "ab")
+        b = b if seed else sp.csr_array(b.shape)
+        operands = [
+            Csr((9, first_column + 70), x.indptr, x.indices + np.int64(first_column), x.data)
+            for x in (a, b)
+        ]
+        result, expected = Mul().forward(operands), a.toarray() * b.toarray()
+        rows, columns = coordinates(result)
+        np.testing.assert_array_equal([rows, columns - first_column], np.nonzero(expected))
+        np.testing.assert_array_equal(result.values, expected[expected != 0])
 
 
 @pytest.mark.parametrize("prefetches", [False, True])

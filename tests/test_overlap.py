@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 from spcli.engine import chain, step
-from spcli.kernels.cpu.device import Cpu
+from spcli.kernels.cpu import spgemm
 from spcli.kernels.ops.counted_product import CountedProduct
 
 
@@ -45,13 +45,13 @@ def test_a_dense_result_may_replace_its_operand(spcli, a):
 
 @pytest.mark.parametrize("budget", ["", "--max-memory 1100K"])
 def test_each_row_of_a_product_in_memory_is_counted_once(spcli, monkeypatch, budget):
-    counted, count = [], Cpu.product_row_lengths
+    counted, count = [], spgemm._row_lengths
 
-    def noting(self, a, b, work):
+    def noting(cpu, a, *more):
         counted.append(a.rows)
-        return count(self, a, b, work)
+        return count(cpu, a, *more)
 
-    monkeypatch.setattr(Cpu, "product_row_lengths", noting)
+    monkeypatch.setattr(spgemm, "_row_lengths", noting)
     spcli(f"matmul a.npz a.npz -o c.npz --report r.json {budget}")
     assert report()["blocks"] > 1 and counted == [900]
 

@@ -1,7 +1,7 @@
 """Kernel -> object code, through Numba. Imported only when the cache has no entry."""
 
 import re
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import spcli.kernels.cpu.numba_settings  # noqa: F401  (it must be the first to import Numba)
@@ -90,6 +90,35 @@ def _prefetch(context: Any, array: Any, at: Any) -> Any:
     return _instruction(types.void(array, types.int64), emit)
 
 
+def _first_lanes(build: Any, vector: Any, items: Any, rest: int) -> Any:
+    """A vector of array[at:][:count], filled up with `rest`. Nothing past those items is read."""
+    array, at, count = items
+    numbers, flags = (ir.VectorType(item, vector.count) for item in (I32, I1))
+    counts = build.insert_element(numbers(None), build.trunc(count, I32), I32(0))
+    counts = build.shuffle_vector(counts, counts, numbers(None))
+    is_read = build.icmp_signed("<", numbers(list(range(vector.count))), counts)
+    address = _address(build, array, at, vector)
+    kind = ir.FunctionType(vector, [address.type, I32, flags, vector])
+    name = f"llvm.masked.load.v{vector.count}{vector.element}.p0"
+    load = build.module.declare_intrinsic(name, fnty=kind)
+    return build.call(load, [address, I32(1), is_read, vector([rest] * vector.count)])
+
+
+def _common_lanes(context: Any, a: Any, i: Any, a_count: Any, b: Any, j: Any, b_count: Any) -> Any:
+    lanes = intrinsics.LANES
+    vector, numbers = (ir.VectorType(x, lanes) for x in (ir.IntType(a.dtype.bitwidth), I32))
+
+    def emit(build: Any, *operands: Any) -> Any:
+        ours = _first_lanes(build, vector, operands[:3], rest=-1)
+        theirs = _first_lanes(build, vector, operands[3:], rest=-2)
+        orders = (numbers([lane ^ turn for lane in range(lanes)]) for turn in range(lanes))
+        turned = (build.shuffle_vector(theirs, theirs, order) for order in orders)
+        found = reduce(build.or_, [build.icmp_signed("==", ours, own) for own in turned])
+        return build.zext(build.bitcast(found, ir.IntType(lanes)), I64)
+
+    return _instruction(types.uint64(a, *[types.int64] * 2, b, *[types.int64] * 2), emit)
+
+
 def _local_array(context: Any, like: Any, count: Any) -> Any:
     def emit(context: Any, build: Any, *_: Any) -> Any:
         items = ir.ArrayType(context.get_data_type(like.dtype), count.literal_value)
@@ -129,6 +158,7 @@ INSTRUCTIONS: dict[Kernel, Kernel] = {
     intrinsics.select: _select,
     intrinsics.load_word: _load_word,
     intrinsics.store_word: _store_word,
+    intrinsics.common_lanes: _common_lanes,
     intrinsics.local_array: _local_array,
     intrinsics.prefetch: _prefetch,
     scalars.larger: _extreme("llvm.maximum", "llvm.smax"),

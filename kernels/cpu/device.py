@@ -140,9 +140,13 @@ class Cpu(Device):
         return rank_positions(self, coords, sizes)
 
     def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
-        from spcli.kernels.cpu.merge import merge
+        from spcli.kernels.cpu.intersect import intersect
+        from spcli.kernels.cpu.runs import is_regular, merge_by_runs
+        from spcli.kernels.primitives.merge_path import merge_along_path
 
-        return merge(self, combine, a, b, union)
+        if is_regular(a, b):
+            return merge_by_runs(self, combine, a, b, union)
+        return merge_along_path(combine, a, b, union) if union else intersect(self, combine, a, b)
 
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
         from spcli.kernels.cpu.segments import reduce_in_pieces
@@ -179,9 +183,9 @@ class Cpu(Device):
         return spgemm(self, a, b, work)
 
     def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
-        from spcli.kernels.cpu.spgemm import product_row_lengths
+        from spcli.kernels.cpu.spgemm import count_product
 
-        return product_row_lengths(self, a, b, work)
+        return np.diff(count_product(self, a, b, work).indptr)
 
     def spmm(self, a: Csr, b: Array, width: int) -> Array:
         from spcli.kernels.cpu.spmm import spmm_by_rows

@@ -1,4 +1,4 @@
-"""Operations that are one machine instruction each.
+"""Operations that are one machine instruction each, or a few on vectors.
 
 The bodies define them, and run in the bounds-checked tests. The compiler uses the instruction.
 """
@@ -8,6 +8,7 @@ import numpy as np
 from spcli.kernels.kernel import Array, Scalar, kernel
 
 U64 = np.uint64  # Numba turns uint64 with int64 into a signed or floating type, so be explicit
+LANES = 8
 
 
 @kernel
@@ -62,6 +63,19 @@ def load_word(text: Array, at: int) -> Scalar:
 def store_word(text: Array, at: int, word: Scalar) -> None:
     for k in range(8):
         text[at + k] = U64(word) >> U64(8 * k) & U64(0xFF)
+
+
+@kernel
+def common_lanes(a: Array, i: int, a_count: int, b: Array, j: int, b_count: int) -> Scalar:
+    """Bit n says whether a[i + n] is among b[j:][:b_count].
+
+    Neither count is above LANES, and no item is negative.
+    """
+    bits = U64(0)
+    for n in range(a_count):
+        for m in range(b_count):
+            bits |= U64(a[i + n] == b[j + m]) << U64(n)
+    return bits
 
 
 @kernel

@@ -7,7 +7,7 @@ order, so entries are never sorted. Each value is summed in the order of k, in 6
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,24 @@ from spcli.kernels.tensor import Csr, index_dtype
 
 if TYPE_CHECKING:
     from spcli.kernels.cpu.device import Cpu
+
+
+class Counts(NamedTuple):
+    """What the first pass leaves for the second."""
+
+    work: Array  # the running total of scalar products, by row
+    indptr: Array  # that of entries
+    packed: Packed | None  # B, if the pattern is found from that form
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.work, self.indptr, *(self.packed or ())))
+
+    def of_rows(self, rows: range) -> Counts:
+        work, indptr = (totals[rows.start : rows.stop + 1] for totals in (self.work, self.indptr))
+        if rows.start:
+            work, indptr = work - work[0], indptr - indptr[0]
+        return Counts(work, indptr, self.packed)
 
 
 @kernel
@@ -122,8 +140,8 @@ def fill_rows(
             values[p] = sums[columns[p]]
 
 
-def product_row_lengths(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Array:
-    if packed := packed_if_it_pays(cpu, b, int(work[-1])):
+def _row_lengths(cpu: Cpu, a: Csr, b: Csr, work: Array, packed: Packed | None) -> Array:
+    if packed:
         return packed_row_lengths(cpu, a, b, packed, work)
     lengths, sizes = cpu.empty(a.rows, np.int64), (a.rows, b.width, prefetch_limit(a.columns))
     patterns = a.indptr, a.columns, b.indptr, b.columns
@@ -132,14 +150,19 @@ def product_row_lengths(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Array:
     return lengths
 
 
+def count_product(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Counts:
+    packed = packed_if_it_pays(cpu, b, int(work[-1]))
+    return Counts(work, running_total(_row_lengths(cpu, a, b, work, packed)), packed)
+
+
 def spgemm(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Csr:
-    indptr = running_total(product_row_lengths(cpu, a, b, work))
-    claim_entries(b, int(indptr[-1]))
-    return fill_product(cpu, a, b, work, indptr)
+    counts = count_product(cpu, a, b, work)
+    claim_entries(b, int(counts.indptr[-1]))
+    return fill_product(cpu, a, b, counts)
 
 
-def fill_product(cpu: Cpu, a: Csr, b: Csr, work: Array, indptr: Array) -> Csr:
-    """A @ B, given its row pointers."""
+def fill_product(cpu: Cpu, a: Csr, b: Csr, counts: Counts) -> Csr:
+    work, indptr, packed = counts
     rows, width, units, entries = a.rows, b.width, int(work[-1]) + a.rows, int(indptr[-1])
     c = Csr((rows, width), indptr, np.empty(entries, b.columns.dtype), np.empty(entries, b.dtype))
     # On a mesh the accumulator stays in cache and its branches are predicted, so it wins there.
@@ -152,7 +175,6 @@ def fill_product(cpu: Cpu, a: Csr, b: Csr, work: Array, indptr: Array) -> Csr:
         PerThread((width >> 18) + 1, U64),
         PerThread(64, np.int64),
     )
-    packed = packed_if_it_pays(cpu, b, int(work[-1]))
     settings = rows, width, limit, int(is_scattered), int(bool(packed))
     packed = packed or Packed(b.indptr, b.columns, np.zeros(0, U64))  # which is never read
     arrays = work, *a.arrays, *b.arrays, *packed, *c.arrays, *scratch

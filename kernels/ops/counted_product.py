@@ -1,14 +1,12 @@
 """A @ B on the CPU, once its rows have been counted. Any of them can then be filled by itself."""
 
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.cpu.spgemm import fill_product
+from spcli.kernels.cpu.spgemm import Counts, count_product, fill_product
 from spcli.kernels.dtypes import arithmetic, promote
-from spcli.kernels.kernel import Array
 from spcli.kernels.layout import to_csr
 from spcli.kernels.ops.axes import NEW, Axis, kept
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.ops.factor import product_memory
-from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.spec import Spec
 from spcli.kernels.tensor import Csr, Tensor
@@ -17,27 +15,20 @@ MOST_CERTAIN_ENTRIES = 1 << 28  # a larger product may be hopeless, and is not c
 
 
 class CountedProduct(Op):
-    """Some rows of the product. A has only those; the running totals are those of all rows."""
+    """Some rows of the product. A has only those; the counts are those of all rows."""
 
     operand_names = ("A", "B")
     knows_entries = True
-    work: Array = option("array", "", "", required=True)  # of scalar products
-    indptr: Array = option("array", "", "", required=True)  # of entries
+    counts: Counts = option("counts", "", "", required=True)
     rows: range = option("range", "", "", required=True)
 
     def infer(self, operands: Specs) -> Spec:
-        entries = int(self.indptr[self.rows.stop] - self.indptr[self.rows.start])
+        entries = int(self.counts.indptr[self.rows.stop] - self.counts.indptr[self.rows.start])
         return Spec.sparse((len(self.rows), operands[1].shape[1]), promote(operands), entries)
 
-    def _for_own_rows(self, totals: Array) -> Array:
-        own = totals[self.rows.start : self.rows.stop + 1]
-        return own - own[0] if self.rows.start else own
-
     def forward(self, operands: Operands) -> Tensor:
-        totals = self._for_own_rows(self.work), self._for_own_rows(self.indptr)
-
         def compute(a: Tensor, b: Tensor) -> Tensor:
-            return fill_product(cpu, to_csr(a), to_csr(b), *totals)
+            return fill_product(cpu, to_csr(a), to_csr(b), self.counts.of_rows(self.rows))
 
         terms = min(operands[0].nnz, operands[1].nnz, operands[1].shape[0])
         return arithmetic(compute, operands, lambda a, b: a * b, terms)
@@ -52,13 +43,12 @@ class CountedProduct(Op):
         return self.infer(operands).nnz
 
     def memory(self, operands: Specs) -> int:
-        totals = self.work.nbytes + self.indptr.nbytes
-        return product_memory(operands[0], operands[1]) + totals + self.infer(operands).nbytes
+        beside = product_memory(operands[0], operands[1]) + self.counts.nbytes
+        return beside + self.infer(operands).nbytes
 
 
 def counted_product(a: Csr, b: Csr) -> Op | None:
     work, certain_entries = measure(a, b)
     if certain_entries > MOST_CERTAIN_ENTRIES:
         return None
-    indptr = running_total(cpu.product_row_lengths(a, b, work))
-    return CountedProduct(work=work, indptr=indptr, rows=range(a.rows))
+    return CountedProduct(counts=count_product(cpu, a, b, work), rows=range(a.rows))

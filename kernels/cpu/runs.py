@@ -1,4 +1,4 @@
-"""C = A (+) B on the CPU. Where patterns are regular, as on a mesh, branches are the faster way."""
+"""C = A (+) B on the CPU, for regular patterns such as a mesh's, where branches are predicted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
-from spcli.kernels.primitives.merge_path import locate, merge_along_path, trace, unfilled
+from spcli.kernels.primitives.merge_path import locate, trace, unfilled
 from spcli.kernels.primitives.rows import row_block, running_total
 from spcli.kernels.tensor import Csr
 
@@ -84,17 +84,17 @@ def _run_merger(combine: Kernel, union: bool) -> Kernel:
     return merge_runs
 
 
-def _is_regular(a: Csr, b: Csr) -> bool:
+def is_regular(a: Csr, b: Csr) -> bool:
     """From the middle row on, does the path compress? Then its branches can be predicted too."""
+    if a.rows + a.nnz + b.nnz < 8 * SAMPLE:
+        return False
     a, b = (row_block(x, x.rows // 2, min(x.rows // 2 + SAMPLE, x.rows)) for x in (a, b))
     path, *_ = trace(a, b, min(SAMPLE, a.rows + a.nnz + b.nnz), union=True)
     return bool(8 * len(zlib.compress(path.data, 3)) < MOST_BITS * path.size)
 
 
-def merge(cpu: Cpu, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
+def merge_by_runs(cpu: Cpu, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
     steps, sizes = a.rows + a.nnz + b.nnz, (cpu.slice_size, a.rows)
-    if steps < 8 * SAMPLE or not _is_regular(a, b):
-        return merge_along_path(combine, a, b, union)
     counts = cpu.empty(cpu.slices(steps), np.int64)
     patterns = a.indptr, a.columns, b.indptr, b.columns
     cpu.launch(count_runs, steps, *sizes, int(union), *patterns, counts)
