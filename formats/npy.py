@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from spcli.formats.file_arrays import (
-    FileArray,
-)
+from spcli.formats.file_arrays import FileArray
 from spcli.formats.seekable import Seekable
 from spcli.formats.source import Source
 from spcli.formats.stored import Contents, DenseArray, check_dense_shape
@@ -20,6 +18,7 @@ from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import DType, Shape
 
 LONGEST_HEADER = 10240  # NumPy refuses longer ones
+_parsing = threading.Lock()  # NumPy reads a header with `ast`, which in Python 3.11 threads break
 
 
 class Content:
@@ -49,7 +48,8 @@ class NpyArray(FileArray):
         file = io.BytesIO(content.read_at(0, LONGEST_HEADER))
         old = npy_format.read_magic(file) == (1, 0)
         read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        self.shape, self.column_major, self.dtype = read(file)
+        with _parsing:
+            self.shape, self.column_major, self.dtype = read(file)
         self.start = file.tell()
         self._lock, self._whole = threading.Lock(), None
 
