@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ OURS = "spcli"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 FRESH_FROM = 1 << 22  # bytes
 COPY_BYTES = 1 << 28
+WOKEN_PER_SECOND, MOST_WOKEN = 4e9, 6 << 30  # bytes: more than a run can fill
 ROUNDINGS = 1e4  # by which two correct results may differ, relative to the largest value
 
 
@@ -61,6 +63,7 @@ class FirstRun(NamedTuple):
     rows: list[dict[str, Any]]  # one for each of them; "correct" is None if nothing checked it
     failed_peers: list[dict[str, str]]
     result_bytes: int
+    seconds: list[float]  # for each engine
 
 
 def charge_page_faults() -> None:
@@ -131,14 +134,20 @@ def _judge_ours(case: Case, result: Tensor, other_rows: list[dict[str, Any]]) ->
     return {"correct": None, "checked_against": []}
 
 
+def _first_result(engine: Engine) -> tuple[float, Tensor]:
+    seconds, result = timed(engine.run)
+    return seconds, engine.tensor(result)
+
+
 def warm_up(case: Case) -> FirstRun:
     """Run each engine once, and compare the results with that of the first."""
     first, *others = case.engines
-    reference = first.tensor(first.run())
+    seconds, reference = _first_result(first)
+    all_seconds = [seconds]
     first_row, engines, rows, failed_peers = _row(case, first), [first], [], []
     for engine in others:
         try:
-            tensor = engine.tensor(engine.run())
+            seconds, tensor = _first_result(engine)
         except Exception as error:
             if engine.name == OURS:
                 raise
@@ -150,17 +159,27 @@ def warm_up(case: Case) -> FirstRun:
         }
         del tensor
         engines.append(engine)
+        all_seconds.append(seconds)
         rows.append(_row(case, engine) | check)
     first_row |= _judge_ours(case, reference, rows)
-    return FirstRun(engines, [first_row, *rows], failed_peers, reference.nbytes)
+    return FirstRun(engines, [first_row, *rows], failed_peers, reference.nbytes, all_seconds)
 
 
 def mismatches(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [row for row in rows if row["correct"] is False]
 
 
-def _seconds(engine: Engine) -> float:
+def _wake_memory(size: int) -> None:
+    """A virtual machine hands free pages back to its host, and is slow to get them again.
+
+    So one engine would pay for them, and the next would inherit them. Now neither pays.
+    """
+    np.empty(min(size, MOST_WOKEN, cpu.free_memory() // 2), np.uint8)[:: mmap.PAGESIZE] = 1
+
+
+def _seconds(engine: Engine, expected: float) -> float:
     engine.prepare()
+    _wake_memory(int(expected * WOKEN_PER_SECOND))
     return timed(engine.run)[0]
 
 
@@ -168,8 +187,10 @@ def measure(case: Case, repeat: int, bandwidths: dict[str, float]) -> FirstRun:
     """The first run, with the times of later ones added to its rows."""
     gc.collect()
     first_run = warm_up(case)
-    engines, rows, _, result_bytes = first_run
-    rounds = [[_seconds(engine) for engine in engines] for _ in range(repeat)]
+    engines, rows, _, result_bytes, latest = first_run
+    rounds = []
+    for _ in range(repeat):
+        rounds.append(latest := list(map(_seconds, engines, latest)))
     for row, seconds in zip(rows, zip(*rounds, strict=True), strict=True):
         median = statistics.median(seconds)
         moved = (case.operand_bytes + result_bytes) / median if case.operand_bytes else None

@@ -1,6 +1,5 @@
 """Whole spcli processes, and pipelines of them, beside the scripts that they replace."""
 
-import mmap
 import os
 import shlex
 import subprocess
@@ -8,17 +7,14 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
-
 from spcli.bench.file_cases import load
 from spcli.bench.inputs import MILLION, matrix
-from spcli.bench.measure import OURS, Case, Engine, ProcessFailure, timed
+from spcli.bench.measure import OURS, Case, Engine, ProcessFailure
 from spcli.formats.writing import write_file
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import Tensor
 
-WOKEN_PER_SECOND, MOST_WOKEN = 3e9, 6 << 30  # bytes: more than a timed process can fill
 PRELUDE = "import numpy as np, scipy.sparse as sp\n"
 MTX = (
     "from scipy.io import mmread, mmwrite\ndef read(p): return mmread(p, spmatrix=False).tocsr()\n"
@@ -50,14 +46,6 @@ def _title(op: str, kind: str, entries: int, form: str) -> str:
     return f"{op}, {kind}, {entries:,} entries, {form}"
 
 
-def _wake_memory(size: int) -> None:
-    """A virtual machine hands free pages back to its host, and is slow to get them again.
-
-    So one process would pay for them, and the next would inherit them. Now neither pays.
-    """
-    np.empty(min(size, MOST_WOKEN, cpu.free_memory() // 2), np.uint8)[:: mmap.PAGESIZE] = 1
-
-
 class Workshop:
     """Runs shell lines and scripts in a folder, and reads back what they wrote."""
 
@@ -82,18 +70,12 @@ class Workshop:
         self, name: str, words: list[str], output: str, read: Callable[[str], Tensor] = load
     ) -> Engine:
         path, inputs = os.path.join(self.folder, output), set(os.listdir(self.folder)) - {output}
-
-        seconds = 0.0  # of the latest run
-
-        def run() -> None:
-            nonlocal seconds
-            seconds, _ = timed(partial(self._run, words))
+        run = partial(self._run, words)
 
         def prepare() -> None:
             """In replacing a file, spcli would wait for the disk and a script would not."""
             for own in set(os.listdir(self.folder)) - inputs:
                 os.remove(os.path.join(self.folder, own))
-            _wake_memory(int(seconds * WOKEN_PER_SECOND))
 
         def size() -> dict[str, float]:
             return {"file_bytes": os.path.getsize(path)}
