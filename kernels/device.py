@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Device(ABC):
     bulk_size = 1  # the step of a plain pass: a GPU wants neighbours to touch neighbouring cells
     compile_seconds = 0.0  # spent so far on compiling and loading kernels
     compiling = False
+    shortage = TooLarge  # what it raises when its own memory is too small
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -57,6 +59,14 @@ class Device(ABC):
 
     @abstractmethod
     def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def running_total(self, lengths: Array) -> Array:
+        """The row pointers for rows of these lengths."""
+
+    @abstractmethod
+    def compress_rows(self, rows: Array, count: int) -> Array:
+        """The pointers to `count` rows, given each entry's row in ascending order."""
 
     @abstractmethod
     def argsort(self, keys: Array, extent: int) -> Array:
@@ -98,15 +108,15 @@ class Device(ABC):
         """The sum of the rows of a dense, row-major matrix, in 64 bits."""
 
     @abstractmethod
-    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
-        """For each row of A @ B, its scalar products, and the longest row of B that it uses."""
+    def largest_entries(self, indptr: Array, values: Array, k: int) -> Array:
+        """The places of each row's k largest values, in no order."""
 
     @abstractmethod
-    def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
-        """A @ B, where row i takes work[i + 1] - work[i] scalar products."""
+    def spgemm(self, a: Csr, b: Csr) -> Csr:
+        """A @ B. It is on the host if only that has room for it."""
 
     @abstractmethod
-    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
+    def product_row_lengths(self, a: Csr, b: Csr) -> Array:
         """The number of entries in each row of A @ B."""
 
     @abstractmethod
@@ -136,9 +146,17 @@ class Device(ABC):
         """
         return None
 
-    def holder(self, size: int) -> Device:
-        """The device that keeps a sparse product of `size` bytes which this one computes."""
-        return self
+    def use(self) -> None:
+        """Make this the device on which this thread's new arrays of its kind are made."""
+        _owners[self.xp.ndarray] = self
+
+    def working(self) -> AbstractContextManager[None]:
+        """Inside it, this device is in use, and its running out of memory raises `shortage`."""
+        return nullcontext()
+
+    def own_queue(self) -> AbstractContextManager[None]:
+        """Inside it, this thread's work does not wait for that of other threads."""
+        return nullcontext()
 
     def map_values(self, function: Callable[..., Array], *arrays: Array) -> Array:
         """Apply a function of array operations that treats each position on its own.
@@ -151,20 +169,23 @@ class Device(ABC):
         """The number of slices into which a launch cuts this work by default."""
         return -(-work // self.slice_size)
 
+    def has_room(self, size: int) -> bool:
+        return size <= self.free_memory()
+
     def require(self, size: int, what: str = "the result") -> None:
         """Refuse before allocating `size` bytes that the device does not have."""
-        if size > ALWAYS_FREE:
-            self._check_fits(size, self.free_memory(), what)
+        if size > ALWAYS_FREE and not self.has_room(size):
+            raise self.shortage(*self._lack(size, self.free_memory(), what))
 
     def claim(self, size: int, what: str = "the result") -> None:
         """As `require`, for a size that no plan could foresee. So it must fit the limit too."""
-        self._check_fits(size, limits().memory, what)
+        if size > limits().memory:
+            raise TooLarge(*self._lack(size, limits().memory, what))
         self.require(size, what)
 
-    def _check_fits(self, size: int, available: int, what: str) -> None:
-        if size > available:
-            sizes = f"{show_bytes(size)} of memory, but {show_bytes(available)} is available"
-            raise TooLarge(f"{what} needs {sizes} on the {self.name}", size, available)
+    def _lack(self, size: int, available: int, what: str) -> tuple[str, int, int]:
+        sizes = f"{show_bytes(size)} of memory, but {show_bytes(available)} is available"
+        return f"{what} needs {sizes} on the {self.name}", size, available
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         self._require_array(shape, dtype)

@@ -15,7 +15,11 @@ class TooLarge(Refusal):
         self.size, self.available = size, available
 
     def __reduce__(self) -> tuple[type, tuple[str, int, int]]:
-        return TooLarge, (str(self), self.size, self.available)
+        return type(self), (str(self), self.size, self.available)
+
+
+class DeviceFull(TooLarge):
+    """What is short is a card's memory, not the host's or the budget."""
 
 
 class Explained(Refusal):

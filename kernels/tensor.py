@@ -79,6 +79,13 @@ class _Base:
     def nbytes(self) -> int:
         return int(self.values.nbytes)
 
+    def moved(self, transfer: Callable[[Array], Array]) -> Tensor:
+        raise NotImplementedError
+
+    def on(self, device: Device) -> Tensor:
+        """On the host or on a card, wherever it is now."""
+        return self.moved(self.device.download if device.xp is np else device.upload)
+
     def with_values(self, values: Array) -> Self:
         """The same pattern with other values."""
         twin = object.__new__(type(self))

@@ -14,8 +14,12 @@ from spcli.cli import run
 from spcli.kernels import open_device
 from spcli.kernels.cpu.device import Cpu, cpu
 from spcli.kernels.errors import Refusal
+from spcli.kernels.gpu import cards
 
 SAMPLES = Path(__file__).parent.parent / "samples"
+# With this set, commands in this process use so many threads, however many cores there are.
+THREADS = int(os.environ.get("SPCLI_TEST_THREADS", 0))
+cpu.cores = THREADS or cpu.cores
 DEVICES = ["cpu", "checked", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -64,9 +68,21 @@ def device(request, monkeypatch):
             pytest.skip(str(refusal))
     if request.param == "checked":
         request.getfixturevalue("bounds_checked")
-    for name, value in {"slice_size": 5, "cores": 3}.items():
+    for name, value in {"slice_size": 5, "cores": THREADS or 3}.items():
         monkeypatch.setattr(cpu, name, value)
     return cpu
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def card(request, monkeypatch):
+    """For whole commands with `--device gpu`."""
+    if request.param == "emulated":
+        emulated = request.getfixturevalue("emulated_gpu")
+        monkeypatch.setattr(cards, "open_gpu", lambda number: emulated)
+    try:
+        open_device("gpu")
+    except Refusal as refusal:
+        pytest.skip(str(refusal))
 
 
 class Outcome(NamedTuple):

@@ -1,12 +1,13 @@
 // Starts the threads of a kernel: one at a time, or under ThreadSanitizer all at once.
 #include <pthread.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
 enum Fault { OUT_OF_BOUNDS = 1, SHARED_OVERRUN, BARRIER_MISSED };
 using Call = void (*)(void** arguments);
-struct Launch { unsigned blocks, threads, shared_bytes; Call call; void** arguments; };
+struct Launch { unsigned blocks, threads, shared_bytes, cooperates; Call call; void** arguments; };
 static Launch running;
 
 // Calls a kernel with arguments that lie at these addresses.
@@ -32,8 +33,12 @@ static void free_shared(unsigned char* memory) {
 #ifdef __SANITIZE_THREAD__
 
 struct Block { pthread_barrier_t barrier; unsigned char* memory; };
+struct Warp { pthread_barrier_t barrier; unsigned long long offers[WARP]; };
 static Block* blocks;
+static Warp* warps;
 static void __syncthreads() { pthread_barrier_wait(&blocks[blockIdx.x].barrier); }
+static Warp& own_warp() { return warps[(blockIdx.x * blockDim.x + threadIdx.x) / WARP]; }
+static void sync_warp() { pthread_barrier_wait(&own_warp().barrier); }
 
 static void* run_thread(void* number) {
   blockIdx.x = size_t(number) / running.threads;
@@ -48,6 +53,8 @@ static void run_grid() {
   const size_t total = size_t(running.blocks) * running.threads;
   pthread_t* threads = new pthread_t[total];
   blocks = new Block[running.blocks];
+  warps = new Warp[total / WARP];
+  for (size_t n = 0; n < total / WARP; ++n) pthread_barrier_init(&warps[n].barrier, nullptr, WARP);
   for (unsigned n = 0; n < running.blocks; ++n) {
     pthread_barrier_init(&blocks[n].barrier, nullptr, running.threads);
     blocks[n].memory = new_shared();
@@ -56,6 +63,7 @@ static void run_grid() {
     if (pthread_create(&threads[n], nullptr, run_thread, (void*)n)) abort();
   for (size_t n = 0; n < total; ++n) pthread_join(threads[n], nullptr);
   for (unsigned n = 0; n < running.blocks; ++n) free_shared(blocks[n].memory);
+  delete[] warps;
   delete[] blocks;
   delete[] threads;
 }
@@ -68,41 +76,77 @@ static size_t shuffled(size_t n, size_t total) {
   return n * prime % total;
 }
 
-// Each thread of a block that has shared memory is a fibre, which yields at a barrier.
+// Where threads cooperate, each of a block's is a fibre, which yields at a barrier.
 constexpr unsigned MOST_THREADS = 1024, STACK_BYTES = 1 << 15;
-static ucontext_t scheduler, fibres[MOST_THREADS];
-static char stacks[MOST_THREADS][STACK_BYTES];
-static unsigned waiting;
+struct Barrier { unsigned arrived, round; };
+struct Warp { Barrier barrier; unsigned long long offers[WARP]; };
+static Barrier block_barrier;
+static Warp warps[MOST_THREADS / WARP];
+struct Fibre { jmp_buf resume; bool has_ended; alignas(16) char stack[STACK_BYTES]; };
+static Fibre fibres[MOST_THREADS];
+static unsigned made_fibres;
+static jmp_buf scheduler;
+static bool has_moved;
 
-static void __syncthreads() {
-  if (!running.shared_bytes) abort();
-  ++waiting;
-  swapcontext(&fibres[threadIdx.x], &scheduler);
+// By long jumps, since swapcontext makes a system call each time.
+static void yield() {
+  if (!_setjmp(fibres[threadIdx.x].resume)) _longjmp(scheduler, 1);
+}
+
+static void wait_at(Barrier& barrier, unsigned threads) {
+  const unsigned round = barrier.round;
+  if (++barrier.arrived == threads) barrier = {0, round + 1};
+  has_moved = true;
+  do yield();
+  while (barrier.round == round);
+}
+
+static void __syncthreads() { wait_at(block_barrier, running.threads); }
+static Warp& own_warp() { return warps[threadIdx.x / WARP]; }
+static void sync_warp() { wait_at(own_warp().barrier, WARP); }
+
+// A fibre is made once, and then serves every block.
+static void run_fibre() {
+  while (true) {
+    yield();
+    running.call(running.arguments);
+    has_moved = fibres[threadIdx.x].has_ended = true;
+  }
+}
+
+static void make_fibre() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fibres[made_fibres].stack, 0, STACK_BYTES};
+  makecontext(&context, run_fibre, 0);
+  threadIdx.x = made_fibres++;
+  if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 static void run_block() {
   unsigned char* memory = new_shared();
   block_memory = decltype(block_memory)(memory);
+  block_barrier = {};
+  while (made_fibres < running.threads) make_fibre();
   for (unsigned n = 0; n < running.threads; ++n) {
-    getcontext(&fibres[n]);
-    fibres[n].uc_stack.ss_sp = stacks[n];
-    fibres[n].uc_stack.ss_size = STACK_BYTES;
-    fibres[n].uc_link = &scheduler;
-    makecontext(&fibres[n], [] { running.call(running.arguments); }, 0);
+    fibres[n].has_ended = false;
+    warps[n / WARP].barrier = {};
   }
   do {
-    waiting = 0;
+    has_moved = false;
     for (unsigned n = 0; n < running.threads; ++n) {
       threadIdx.x = shuffled(n, running.threads);
-      swapcontext(&scheduler, &fibres[threadIdx.x]);
+      Fibre& fibre = fibres[threadIdx.x];
+      if (!fibre.has_ended && !_setjmp(scheduler)) _longjmp(fibre.resume, 1);
     }
-  } while (waiting == running.threads);
-  if (waiting) fault = BARRIER_MISSED;
+  } while (has_moved);
+  for (unsigned n = 0; n < running.threads; ++n)
+    if (!fibres[n].has_ended) fault = BARRIER_MISSED, made_fibres = 0;
   free_shared(memory);
 }
 
 static void run_grid() {
-  if (running.shared_bytes) {
+  if (running.cooperates) {
     for (unsigned n = 0; n < running.blocks; ++n) {
       blockIdx.x = shuffled(n, running.blocks);
       run_block();
@@ -119,9 +163,29 @@ static void run_grid() {
 
 #endif
 
-extern "C" int launch(unsigned blocks, unsigned threads, unsigned shared_bytes, Call call,
-                      void** arguments) {
-  running = {blocks, threads, shared_bytes, call, arguments};
+template <class T> T __shfl_sync(unsigned, T value, int lane) {
+  memcpy(&own_warp().offers[threadIdx.x % WARP], &value, sizeof value);
+  sync_warp();
+  memcpy(&value, &own_warp().offers[lane % WARP], sizeof value);
+  sync_warp();
+  return value;
+}
+template <class T> T __shfl_up_sync(unsigned lanes, T value, int gap) {
+  const int lane = threadIdx.x % WARP;
+  return __shfl_sync(lanes, value, lane >= gap ? lane - gap : lane);
+}
+static unsigned __ballot_sync(unsigned, bool vote) {
+  own_warp().offers[threadIdx.x % WARP] = vote;
+  sync_warp();
+  unsigned votes = 0;
+  for (int lane = 0; lane < WARP; ++lane) votes |= own_warp().offers[lane] << lane;
+  sync_warp();
+  return votes;
+}
+
+extern "C" int launch(unsigned blocks, unsigned threads, unsigned shared_bytes, unsigned cooperates,
+                      Call call, void** arguments) {
+  running = {blocks, threads, shared_bytes, cooperates, call, arguments};
   blockDim.x = threads;
   fault = 0;
   run_grid();

@@ -1,7 +1,7 @@
 """The real GPU device class, with its kernels compiled by g++ and run on the CPU.
 
 Python kernels are first transpiled by CuPy. This checks results and types. It says nothing about
-speed. It uses private parts of CuPy.
+speed.
 """
 
 import ctypes
@@ -9,26 +9,33 @@ import hashlib
 import os
 import re
 import subprocess
+import threading
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from cupy._core import core
 from cupy.cuda import nvrtc
-from cupyx.jit import _compile, _cuda_typerules, _cuda_types
 from strict_arrays import DeviceArray, array_module
 
-from spcli.kernels.gpu.compile import entry_point
-from spcli.kernels.gpu.device import THREADS_PER_BLOCK, Gpu
-from spcli.kernels.gpu.spgemm import Grid, Tuning
+from spcli.kernels.gpu.compile import OPTIONS
+from spcli.kernels.gpu.device import Gpu
+from spcli.kernels.gpu.sources import Grid, source_of
+from spcli.kernels.gpu.tuning import Tuning
 
 HEADERS = ("cuda_on_cpu.h", "cuda_threads.h")
 PRELUDE = "".join(Path(__file__).with_name(name).read_text() for name in HEADERS)
-CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
-CUPY_HEADERS = ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h", "float16.cuh")
+PRELUDE += source_of("prelude.cuh")
+COOPERATION = re.compile("__syncthreads|votes|from_lane|sum_up_to")
+TINY = Tuning(
+    warp=4, threads=8, most_threads=16, shared_bytes=1 << 10,
+    lane_terms=1, chunk=4, strand=2, least_scan=4, scattered_cells=8,
+    merge_steps=4, sorted_run=2, digit_bits=3, sort_items=2,
+    least_slots=4, count_slots=2, fill_slots=2, piece=8, bitmap_words=3,
+)  # fmt: skip
+ONE_LAUNCH = threading.Lock()
 FAULTS = {1: "went out of bounds", 2: "overran its shared memory", 3: "missed a barrier"}
-MOST_THREADS, MOST_SHARED_BYTES = 1024, 48 << 10  # of a block, on any card
+MOST_THREADS, SHARED_BYTES = 1024, 48 << 10  # of a block, on any card
 
 
 class Launch(NamedTuple):
@@ -38,53 +45,41 @@ class Launch(NamedTuple):
     arguments: list  # NumPy arrays, as they were before it; scalars are 0-D
 
 
-def _cuda_type(argument):
-    if isinstance(argument, DeviceArray):
-        return _cuda_types.CArray(argument.dtype, argument.ndim, True, True)
-    assert np.isscalar(argument), "CuPy takes only its own arrays, and scalars"
-    return _cuda_typerules.get_ctype_from_scalar("numpy", argument)
-
-
-def _body(transpiled):
-    return transpiled.code.replace('#include "cupy/float16.cuh"', "")
-
-
 @cache
 def cuda_kernels(source):
     """The parameter types of each kernel in a source of CUDA C."""
-    found = re.findall(r'extern "C" __global__ void (\w+)\((.*?)\)', source, re.DOTALL)
+    head = r'extern "C" __global__ void (?:__launch\S+ )?(\w+)\((.*?)\)'
+    found = re.findall(head, source, re.DOTALL)
     return {name: [x.split()[0] for x in parameters.split(",")] for name, parameters in found}
 
 
 def _check_arguments(source, name, arguments):
     """CuPy passes them unchecked, so a wrong one would give wrong numbers on a card."""
     macros = dict(re.findall(r"#define (\w+) (.+)", source))
-    sizes = {"int": 4, "unsigned": 4, "float": 4, "Complex<double>": 16}
+    sizes = {"int": 4, "unsigned": 4, "float": 4, "unsigned char": 1, "unsigned short": 2}
+    sizes |= {"thrust::complex<double>": 16, "TwoWords": 16}
     for kind, argument in zip(cuda_kernels(source)[name], arguments, strict=True):
         assert kind.startswith("Cells<") == isinstance(argument, DeviceArray)
         cell = kind.removeprefix("Cells<").removesuffix(">")
         assert argument.dtype.itemsize == sizes.get(macros.get(cell.upper(), cell), 8)
 
 
-def compiled(folder, source, *options):
+def compiled(folder, warp, source, *options):
     """The path of what g++ makes of this source. It is kept between runs."""
-    path = folder / hashlib.sha256(f"{PRELUDE}{source}{options}".encode()).hexdigest()
+    text = f"constexpr long long WARP = {warp};\n{PRELUDE}{source}"
+    path = folder / hashlib.sha256(f"{text}{options}".encode()).hexdigest()
     if not path.exists():
         draft = path.with_suffix(f".{os.getpid()}")
         command = ["g++", "-std=c++17", "-fwrapv", *options, "-xc++", "-", "-o", draft]
-        subprocess.run(command, input=(PRELUDE + source).encode(), check=True)
+        subprocess.run(command, input=text.encode(), check=True)
         draft.replace(path)
     return path
 
 
-def compiled_for_sm90(source, options=()):
-    """Through NVRTC, with CuPy's own headers and options."""
-    options = core.assemble_cupy_compiler_options(options)
-    if hasattr(core, "add_cupy_include_dirs"):  # a step of its own since CuPy 14.3
-        options = core.add_cupy_include_dirs(core.add_runtime_include_dirs(options))
-    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+def compiled_for_sm90(source):
+    program = nvrtc.createProgram(source_of("prelude.cuh") + source, "kernels.cu", [], [])
     try:
-        nvrtc.compileProgram(program, (*options, *CUPY_OPTIONS, "-arch=sm_90"))
+        nvrtc.compileProgram(program, (*OPTIONS, "-default-device", "-arch=sm_90"))
         return nvrtc.getCUBIN(program)
     except nvrtc.NVRTCError as error:
         raise AssertionError(nvrtc.getProgramLog(program)) from error
@@ -96,29 +91,34 @@ class EmulatedGpu(Gpu):
     """Every size is tiny, so that small tensors take the paths of large ones."""
 
     slice_size = 3
-    strand_length = 2
-    tuning = Tuning(threads=4, least_slots=4, shared_bytes=128, piece=6, bitmap_words=3)
     buffer_bytes = 1 << 10
 
     def __init__(self, folder, free_memory=1 << 34):
-        super().__init__(array_module(free_memory), 0)
+        super().__init__(array_module(free_memory), 0, TINY)
         self.folder = folder
-        self.transpiled = {}
         self.libraries = {}
         self.launches = None  # set it to a list, and each Launch is appended
 
-    def _library(self, source, names):
-        if source not in self.libraries:
+    def _compiled(self, source, name):
+        return source, name
+
+    def _library(self, source):
+        if (key := (source, self.tuning.warp)) not in self.libraries:
             calls = "".join(
                 f'extern "C" void call_{name}(void** at) {{ apply({name}, at); }}\n'
-                for name in names
+                for name in cuda_kernels(source)
             )
-            path = compiled(self.folder, source + calls, "-shared", "-fPIC")
-            self.libraries[source] = ctypes.CDLL(path)
-        return self.libraries[source]
+            path = compiled(self.folder, self.tuning.warp, source + calls, "-shared", "-fPIC")
+            self.libraries[key] = ctypes.CDLL(path), bool(COOPERATION.search(source))
+        return self.libraries[key]
 
-    def _run(self, source, names, name, grid, arguments):
-        assert grid.threads <= MOST_THREADS and grid.shared_bytes <= MOST_SHARED_BYTES
+    def _start(self, entry, grid, arguments):
+        source, name = entry
+        assert grid.threads <= MOST_THREADS and grid.threads % self.tuning.warp == 0
+        assert grid.shared_bytes <= max(SHARED_BYTES, self.tuning.shared_bytes)
+        assert all(isinstance(x, DeviceArray | np.generic) for x in arguments)
+        if not name.startswith("launch_"):
+            _check_arguments(source, name, arguments)
         if self.launches is not None:
             copies = [np.array(getattr(x, "host", x)) for x in arguments]
             self.launches.append(Launch(source, name, grid, copies))
@@ -127,28 +127,8 @@ class EmulatedGpu(Gpu):
             for x in arguments
         ]
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        library = self._library(source, names)
-        if fault := library.launch(*grid, getattr(library, f"call_{name}"), addresses):
+        with ONE_LAUNCH:
+            library, cooperates = self._library(source)
+            fault = library.launch(*grid, cooperates, getattr(library, f"call_{name}"), addresses)
+        if fault:
             raise IndexError(f"{name} {FAULTS[fault]}")
-
-    def _start(self, kernel, blocks, arguments):
-        types = tuple(map(_cuda_type, arguments))
-        key = kernel, tuple(map(str, types))
-        if key not in self.transpiled:
-            function, attributes = entry_point(kernel)._func, ["__global__"]
-            self.transpiled[key] = _compile.transpile(
-                function, attributes, "numpy", types, _cuda_types.void
-            )
-        source, name = _body(self.transpiled[key]), self.transpiled[key].func_name
-        self._run(source, [name], name, Grid(blocks, THREADS_PER_BLOCK, 0), arguments)
-
-    def _start_cuda(self, source, name, grid, arguments):
-        _check_arguments(source, name, arguments)
-        self._run(source, cuda_kernels(source), name, grid, arguments)
-
-    def compile_for_sm90(self):
-        """All Python kernels that have run so far."""
-        source = "".join(f"#include <cupy/{name}>\n" for name in CUPY_HEADERS)
-        for number, transpiled in enumerate(self.transpiled.values()):
-            source += f"namespace k{number} {{\n{_body(transpiled)}\n}}\n"
-        return compiled_for_sm90(source, transpiled.options)

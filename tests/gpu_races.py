@@ -1,12 +1,14 @@
 """Replays the emulated GPU's launches under ThreadSanitizer, with a system thread for each."""
 
 import os
+import re
 import shutil
 import struct
 import subprocess
 
 from emulated_gpu import compiled
 
+SHARED_MEMORY = "extern __shared__ Word shared_words[];"  # cuda_on_cpu.h has declared it
 # A launch is five numbers, then for each argument its cells (-1 for a scalar), bytes and content.
 MAIN = """
 long long next_number() {
@@ -25,19 +27,20 @@ int main() {
       if (fread(content, 1, bytes, stdin) != bytes) abort();
       arguments[n] = cells < 0 ? (void*)content : new Cells<char>{content, cells};
     }
-    if (launch(blocks, threads, shared_bytes, calls[call], arguments)) abort();
+    if (launch(blocks, threads, shared_bytes, 1, calls[call], arguments)) abort();
   }
 }
 """
 
 
 def _program(kernels):
-    """Each source has a namespace. CUDA C's names are not mangled, so there may be only one."""
+    """Each source has a namespace, and its macros end with it."""
     sources = list(dict.fromkeys(source for source, _ in kernels))
     text = "#include <stdio.h>\n"
     for number, source in enumerate(sources):
-        text += source if "shared_words" in source else f"namespace k{number} {{\n{source}\n}}\n"
-        text += f"namespace k{number} {{}}\n"
+        body = source.replace('extern "C" ', "").replace(SHARED_MEMORY, "")
+        text += f"namespace k{number} {{\n{body}\n}}\n"
+        text += "".join(f"#undef {name}\n" for name in re.findall(r"#define (\w+)", source))
     calls = (
         f"[](void** at) {{ using namespace k{sources.index(source)}; apply({name}, at); }}"
         for source, name in kernels
@@ -45,7 +48,7 @@ def _program(kernels):
     return f"{text}Call calls[] = {{{', '.join(calls)}}};{MAIN}"
 
 
-def races(folder, launches):
+def races(gpu, launches):
     """ThreadSanitizer's report, which is empty if it finds nothing."""
     kernels = list(dict.fromkeys(launch[:2] for launch in launches))
     script = bytearray()
@@ -53,7 +56,8 @@ def races(folder, launches):
         script += struct.pack("5q", kernels.index(launch[:2]), *launch.grid, len(launch.arguments))
         for x in launch.arguments:
             script += struct.pack("2q", x.size if x.ndim else -1, x.nbytes) + x.tobytes()
-    command = [compiled(folder, _program(kernels), "-fsanitize=thread", "-pthread")]
+    flags = "-fsanitize=thread", "-pthread"
+    command = [compiled(gpu.folder, gpu.tuning.warp, _program(kernels), *flags)]
     # Older sanitizers fail to start where addresses are widely randomised.
     if shutil.which("setarch") and not subprocess.run(["setarch", "-R", "true"]).returncode:
         command = ["setarch", "-R", *command]

@@ -5,8 +5,10 @@ Values live in NumPy. Like CuPy, these arrays refuse to mix with host arrays, an
 also checked against the installed CuPy's signature, or its list of ufunc types.
 """
 
+import contextlib
 import inspect
 import operator
+import threading
 from types import SimpleNamespace
 
 import cupy
@@ -187,10 +189,13 @@ def array_module(free_memory):
     functions = {name: _function(name) for name in FUNCTIONS} | {x: _ufunc(x) for x in UFUNCS}
     functions["asarray"] = lambda x: x if isinstance(x, DeviceArray) else DeviceArray(np.array(x))
     functions["empty"] = lambda shape, dtype: DeviceArray(np.full(shape, GARBAGE, dtype))
-    runtime = SimpleNamespace(deviceSynchronize=lambda: None, memGetInfo=lambda: (free_memory, 0))
-    stream = Stream()
+    streams = threading.local()
     cuda = SimpleNamespace(
-        runtime=runtime, alloc_pinned_memory=bytearray, get_current_stream=lambda: stream
+        runtime=SimpleNamespace(setDevice=int, memGetInfo=lambda: (free_memory, 0)),
+        memory=cupy.cuda.memory,
+        alloc_pinned_memory=bytearray,
+        get_current_stream=lambda: vars(streams).setdefault("own", Stream()),
+        Stream=SimpleNamespace(ptds=contextlib.nullcontext()),
     )
     return SimpleNamespace(
         **functions,

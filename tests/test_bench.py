@@ -21,7 +21,7 @@ from spcli.bench.report import summary
 from spcli.commands import devices
 from spcli.commands.bench import SUITES
 from spcli.engine import device_choice
-from spcli.kernels.gpu import device as gpu_module
+from spcli.kernels.gpu import cards
 from spcli.kernels.ops import OPS
 from spcli.kernels.ops.map import Map
 
@@ -223,7 +223,7 @@ def test_only_picks_cases_by_name(spcli):
 
 @pytest.fixture
 def card(emulated_gpu, monkeypatch):
-    monkeypatch.setattr(gpu_module, "open_gpu", lambda number: emulated_gpu)
+    monkeypatch.setattr(cards, "open_gpu", lambda number: emulated_gpu)
     monkeypatch.setattr(devices, "count_gpus", lambda: 1)
     monkeypatch.setattr(devices, "describe_gpu", lambda number: ("emulated", 1 << 34))
     return emulated_gpu
@@ -260,7 +260,7 @@ def test_auto_takes_the_gpu_only_where_it_pays(spcli, card, monkeypatch):
         return json.loads(Path("r.json").read_text())["device"]
 
     assert chosen() == "cpu"
-    monkeypatch.setattr(device_choice, "GPU_STARTUP_SECONDS", -1)
+    monkeypatch.setattr(device_choice, "GPU_STARTUP_SECONDS", -99)
     assert chosen() == "gpu:0"
 
 

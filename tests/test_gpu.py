@@ -18,8 +18,6 @@ from gpu_inputs import forward, graded, staircase
 import spcli.kernels
 from spcli.kernels import open_device
 from spcli.kernels.canonical import canonical
-from spcli.kernels.gpu import device as gpu_module
-from spcli.kernels.gpu.spgemm import Tuning
 from spcli.kernels.kernel import is_kernel, references
 from spcli.kernels.ops import OPS
 from spcli.kernels.tensor import Coo, Csr
@@ -56,6 +54,10 @@ def launches(emulated_gpu):
     return launches
 
 
+def is_python(launch):
+    return launch.name.startswith("launch_")
+
+
 def tour(emulated_gpu):
     for name in OPS:
         for _, case in random_cases(name, 400 if name == "matmul" else 100):
@@ -69,32 +71,38 @@ def tour(emulated_gpu):
     )
     forward(emulated_gpu, "reduce", np.full(3, 1e200), function="norm")
     a = graded(80, "float64")
+    forward(emulated_gpu, "matmul", *staircase([3, 200], "float64"))
     forward(emulated_gpu, "matmul", a, np.ones((80, 2)))
     forward(emulated_gpu, "matmul", np.ones((80, 9)), np.ones((9, 80)), mask=a[:1] + a[20:21])
 
 
 def test_every_python_kernel_compiles_for_sm90(emulated_gpu, launches):
-    ran = kernel_names(kernel for kernel, _ in emulated_gpu.transpiled)
+    from emulated_gpu import compiled_for_sm90
+
+    ran = kernel_names(kernel for kernel, _ in emulated_gpu._loaded)
     assert sorted(set(declared_kernels()) - ran) == []
-    assert emulated_gpu.compile_for_sm90().startswith(b"\x7fELF")
+    sources = {x.name: x.source.replace('extern "C" ', "") for x in launches if is_python(x)}
+    source = "".join(f"namespace {name}_ {{\n{own}\n}}\n" for name, own in sources.items())
+    assert compiled_for_sm90(source).startswith(b"\x7fELF")
 
 
 def test_python_kernels_are_free_of_races(emulated_gpu, launches):
-    """For each kernel, the launch of one or two blocks in which most threads have work."""
+    """For each kernel, the launch of a few blocks in which most threads have work."""
     from gpu_races import races
 
-    small = (x for x in launches if x.name.startswith("launch_") and x.grid.blocks <= 2)
-    busiest = {x.name: x for x in sorted(small, key=lambda x: x.arguments[0] / x.arguments[1])}
-    assert set(busiest) == {x.name for x in launches if x.name.startswith("launch_")}
-    assert not races(emulated_gpu.folder, list(busiest.values()))
+    def fitness(launch):
+        return -max(launch.grid.blocks, 16), launch.arguments[0] / launch.arguments[1]
+
+    busiest = {x.name: x for x in sorted(filter(is_python, launches), key=fitness)}
+    assert not races(emulated_gpu, list(busiest.values()))
 
 
 def cuda_launches(gpu, dtype, monkeypatch):
-    """Tables for one group and for several, and long rows that span blocks."""
-    monkeypatch.setattr(gpu, "tuning", Tuning(8, 8, 1 << 10, 24, 6))
+    """Tables for one group and for several, and a sort of several tiles."""
     monkeypatch.setattr(gpu, "launches", [])
-    forward(gpu, "matmul", *staircase([3, 4, 3, 4, 4, 8, 9, 16, 24, 48, 90, 200], dtype))
-    return [x for x in gpu.launches if not x.name.startswith("launch_")]
+    forward(gpu, "matmul", *staircase([3, 2, 3, 4, 4, 8, 9, 12, 16, 24], dtype))
+    forward(gpu, "transpose", graded(33, dtype))
+    return [x for x in gpu.launches if not is_python(x)]
 
 
 @pytest.mark.parametrize("dtype", ["int64", "complex128"])
@@ -103,30 +111,22 @@ def test_cuda_kernels_are_free_of_races(emulated_gpu, monkeypatch, dtype):
     from gpu_races import races
 
     launches = cuda_launches(emulated_gpu, dtype, monkeypatch)
-    assert {x.name for x in launches} == set(cuda_kernels(launches[0].source))
-    assert not races(emulated_gpu.folder, REPLAYS * launches)
+    assert {x.name for x in launches} == {name for x in launches for name in cuda_kernels(x.source)}
+    assert not races(emulated_gpu, REPLAYS * launches)
 
 
-def test_a_race_is_found_without_any_one_barrier(emulated_gpu, monkeypatch):
+@pytest.mark.parametrize("name", ["count_hashed", "count_digits"])
+def test_a_race_is_found_without_any_one_barrier(emulated_gpu, monkeypatch, name):
     from gpu_races import races
 
-    launches = cuda_launches(emulated_gpu, "int64", monkeypatch)
+    launches = [x for x in cuda_launches(emulated_gpu, "int64", monkeypatch) if name in x.source]
     source = launches[0].source
     barriers = list(re.finditer(r"__syncthreads\(\);", source))
     assert barriers
     for barrier in barriers:
         broken = source[: barrier.start()] + source[barrier.end() :]
         script = REPLAYS * [x._replace(source=broken) for x in launches]
-        assert any(races(emulated_gpu.folder, script) for _ in range(REPLAYS))
-
-
-@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
-def card(request, monkeypatch):
-    if request.param == "emulated":
-        emulated = request.getfixturevalue("emulated_gpu")
-        monkeypatch.setattr(gpu_module, "open_gpu", lambda number: emulated)
-    elif not json.loads(request.getfixturevalue("spcli")("devices --json").text)["devices"][1:]:
-        pytest.skip("no GPU")
+        assert any(races(emulated_gpu, script) for _ in range(REPLAYS)), barrier
 
 
 @pytest.mark.parametrize(
@@ -245,14 +245,3 @@ def test_a_missing_gpu_is_an_error(refused, monkeypatch, cupy, message):
     monkeypatch.setenv("SPCLI_DEVICE", "gpu:1")
     assert message in refused("matmul a.mtx b.mtx")
     assert "unknown device" in refused("convert a.mtx --device tpu")
-
-
-def test_a_full_card_is_an_error(refused, emulated_gpu, monkeypatch):
-    from cupy.cuda.memory import OutOfMemoryError
-
-    def full(array):
-        raise OutOfMemoryError(8, 0)
-
-    monkeypatch.setattr(gpu_module, "open_gpu", lambda number: emulated_gpu)
-    monkeypatch.setattr(emulated_gpu.xp, "asarray", full)
-    assert "GPU is out of memory" in refused("matmul a.mtx b.mtx --device gpu")

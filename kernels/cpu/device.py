@@ -116,6 +116,16 @@ class Cpu(Device):
     def free_memory(self) -> int:
         return resources.free_memory()
 
+    def running_total(self, lengths: Array) -> Array:
+        indptr = self.zeros(lengths.size + 1, np.int64)
+        np.cumsum(lengths, dtype=np.int64, out=indptr[1:])
+        return indptr
+
+    def compress_rows(self, rows: Array, count: int) -> Array:
+        from spcli.kernels.cpu.pointers import compress_rows
+
+        return compress_rows(self, rows, count)
+
     def argsort(self, keys: Array, extent: int) -> Array:
         from spcli.kernels.cpu.group import argsort
 
@@ -127,10 +137,9 @@ class Cpu(Device):
         return group(self, rows, count, columns, values)
 
     def sort_rows(self, matrix: Csr) -> Csr:
-        from spcli.kernels.cpu.all_pairs import MOST_KEYS, sort_by_ranks
-        from spcli.kernels.primitives.sort import sort_by_runs
+        from spcli.kernels.cpu.sort import sort_rows
 
-        return sort_by_runs(matrix, sort_by_ranks, MOST_KEYS)
+        return sort_rows(self, matrix)
 
     def rank_positions(
         self, coords: Sequence[Array], sizes: Shape
@@ -141,12 +150,12 @@ class Cpu(Device):
 
     def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
         from spcli.kernels.cpu.intersect import intersect
+        from spcli.kernels.cpu.merge import merge_along_path
         from spcli.kernels.cpu.runs import is_regular, merge_by_runs
-        from spcli.kernels.primitives.merge_path import merge_along_path
 
         if is_regular(a, b):
             return merge_by_runs(self, combine, a, b, union)
-        return merge_along_path(combine, a, b, union) if union else intersect(self, combine, a, b)
+        return merge_along_path(combine, a, b) if union else intersect(self, combine, a, b)
 
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
         from spcli.kernels.cpu.segments import reduce_in_pieces
@@ -172,20 +181,21 @@ class Cpu(Device):
 
         return top_k_product(self, a, b, k, excluded)
 
-    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
-        from spcli.kernels.primitives.spgemm import measure_by_rows
+    def largest_entries(self, indptr: Array, values: Array, k: int) -> Array:
+        from spcli.kernels.cpu.heaps import largest_entries
 
-        return measure_by_rows(a, b)
+        return largest_entries(self, indptr, values, k)
 
-    def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
+    def spgemm(self, a: Csr, b: Csr) -> Csr:
         from spcli.kernels.cpu.spgemm import spgemm
 
-        return spgemm(self, a, b, work)
+        return spgemm(self, a, b)
 
-    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
+    def product_row_lengths(self, a: Csr, b: Csr) -> Array:
         from spcli.kernels.cpu.spgemm import count_product
+        from spcli.kernels.cpu.work import measure
 
-        return np.diff(count_product(self, a, b, work).indptr)
+        return np.diff(count_product(self, a, b, measure(a, b)[0]).indptr)
 
     def spmm(self, a: Csr, b: Array, width: int) -> Array:
         from spcli.kernels.cpu.spmm import spmm_by_rows
@@ -198,12 +208,12 @@ class Cpu(Device):
         return masked_by_rows(self, a, b, mask, transpose_b)
 
     def dense_dots(self, a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
-        from spcli.kernels.primitives.dots import whole_dense_dots
+        from spcli.kernels.cpu.dots import dense_dots
 
-        return whole_dense_dots(a, a_rows, b, b_rows)
+        return dense_dots(self, a, a_rows, b, b_rows)
 
     def mixed_dots(self, a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
-        from spcli.kernels.cpu.mixed_dots import mixed_dots
+        from spcli.kernels.cpu.dots import mixed_dots
 
         return mixed_dots(self, a, a_rows, b, b_rows)
 

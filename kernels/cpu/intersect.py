@@ -20,9 +20,8 @@ from spcli.kernels.cpu.intrinsics import (
     trailing_zeros,
 )
 from spcli.kernels.cpu.launch import PerThread
-from spcli.kernels.cpu.runs import split
 from spcli.kernels.kernel import Array, Kernel, kernel
-from spcli.kernels.primitives.merge_path import unfilled
+from spcli.kernels.primitives.merge_path import split, unfilled
 from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.tensor import Csr
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.lookahead import LOOKAHEAD, prefetch_row
+from spcli.kernels.cpu.work import measure
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.search import lower_bound, row_at
-from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.tensor import Csr, index_dtype
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.merge import trace
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
-from spcli.kernels.primitives.merge_path import locate, trace, unfilled
+from spcli.kernels.primitives.merge_path import split, unfilled
 from spcli.kernels.primitives.rows import row_block, running_total
 from spcli.kernels.tensor import Csr
 
@@ -18,18 +19,6 @@ if TYPE_CHECKING:
 
 SAMPLE = 1 << 13  # steps of the merge path
 MOST_BITS = 0.6  # for each step of a path that compresses well enough to be predicted
-
-
-@kernel
-def split(
-    step: int, rows: int, a_indptr: Array, a: Array, b_indptr: Array, b: Array
-) -> tuple[int, int, int]:
-    """A step's row, and its places in the columns `a` and `b`. Equal columns stay together."""
-    if step == rows + a_indptr[rows] + b_indptr[rows]:
-        return rows, a_indptr[rows], b_indptr[rows]
-    row, i = locate(step, rows, a_indptr, a, b_indptr, b)
-    j = step - row - i
-    return row, i, j + (i > a_indptr[row] and j < b_indptr[row + 1] and a[i - 1] == b[j])
 
 
 @kernel
@@ -89,7 +78,7 @@ def is_regular(a: Csr, b: Csr) -> bool:
     if a.rows + a.nnz + b.nnz < 8 * SAMPLE:
         return False
     a, b = (row_block(x, x.rows // 2, min(x.rows // 2 + SAMPLE, x.rows)) for x in (a, b))
-    path, *_ = trace(a, b, min(SAMPLE, a.rows + a.nnz + b.nnz), union=True)
+    path, *_ = trace(a, b, min(SAMPLE, a.rows + a.nnz + b.nnz))
     return bool(8 * len(zlib.compress(path.data, 3)) < MOST_BITS * path.size)
 
 

@@ -12,7 +12,6 @@ from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
 from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
 from spcli.kernels.primitives.search import row_at
-from spcli.kernels.primitives.segments import term_reducer
 from spcli.kernels.primitives.terms import VALUES, Terms
 
 if TYPE_CHECKING:
@@ -26,8 +25,6 @@ AHEAD = 256  # values. Amid mispredicted ends of segments, the hardware fetches 
 
 @cache
 def _slice_reducer(combine: Kernel, formula: Kernel) -> Kernel:
-    reduce_terms = term_reducer(combine, formula)
-
     @kernel
     def reduce_slice(
         begin: int, end: int, count: int, indptr: Array, values: Array, given: Array, out: Array
@@ -36,7 +33,15 @@ def _slice_reducer(combine: Kernel, formula: Kernel) -> Kernel:
             first, last = indptr[segment], indptr[segment + 1]
             prefetch(values, first + AHEAD)
             prefetch(values, first + AHEAD + 8)
-            reduce_terms(values, given, segment, first, last, 1, out, segment)
+            out[segment] = 0
+            if first < last:
+                out[segment] = formula(values[first], given, segment)
+                total = out[segment]  # so it has the wide type
+                p = first + 1
+                while p < last:
+                    total = combine(total, formula(values[p], given, segment))
+                    p += 1
+                out[segment] = total
 
     return reduce_slice
 

@@ -23,6 +23,7 @@ from spcli.kernels.cpu.packing import (
     unite,
 )
 from spcli.kernels.cpu.short_rows import fill_short_rows, is_short
+from spcli.kernels.cpu.work import measure
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Scalar, kernel
 from spcli.kernels.primitives.rows import claim_entries, running_total
@@ -155,7 +156,9 @@ def count_product(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Counts:
     return Counts(work, running_total(_row_lengths(cpu, a, b, work, packed)), packed)
 
 
-def spgemm(cpu: Cpu, a: Csr, b: Csr, work: Array) -> Csr:
+def spgemm(cpu: Cpu, a: Csr, b: Csr) -> Csr:
+    work, least_entries = measure(a, b)
+    claim_entries(b, least_entries)  # a hopeless product is refused without counting it
     counts = count_product(cpu, a, b, work)
     claim_entries(b, int(counts.indptr[-1]))
     return fill_product(cpu, a, b, counts)

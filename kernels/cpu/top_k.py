@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.heaps import sift_down
 from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.cpu.lookahead import prefetch_rows
+from spcli.kernels.cpu.work import measure
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import keep_entries
-from spcli.kernels.primitives.largest import ranks_below, sift_down
+from spcli.kernels.primitives.largest import ranks_below
 from spcli.kernels.primitives.rows import row_lengths, running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.sort import sort_rows
-from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.tensor import Csr
 
 if TYPE_CHECKING:

@@ -2,145 +2,111 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
 from spcli.kernels.dtypes import widest
-from spcli.kernels.errors import Refusal
-from spcli.kernels.gpu.sampled import dense_dots, masked_by_strands, mixed_dots
-from spcli.kernels.gpu.spgemm import Grid, Product, Tuning, measure_product, spgemm
-from spcli.kernels.gpu.spmm import spmm_by_cells
-from spcli.kernels.gpu.strands import reduce_by_strands
+from spcli.kernels.errors import DeviceFull
+from spcli.kernels.gpu import merge, pointers, row_order, sampled, scattered, segments, spgemm, spmm
+from spcli.kernels.gpu.radix import sorted_by
+from spcli.kernels.gpu.sources import Grid
 from spcli.kernels.gpu.transfer import copy_to_card, copy_to_host
+from spcli.kernels.gpu.tuning import Tuning
 from spcli.kernels.kernel import Array, Kernel
-from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.merge_path import merge_along_path
 from spcli.kernels.primitives.rank import rank_by_sorting
-from spcli.kernels.primitives.rows import compress_rows, row_lengths
-from spcli.kernels.primitives.segments import reduce_segments
-from spcli.kernels.primitives.sort import sort_by_runs
 from spcli.kernels.primitives.terms import Terms
-from spcli.kernels.tensor import Csr, Shape
+from spcli.kernels.tensor import Csr, Shape, index_dtype
 
-THREADS_PER_BLOCK = 128
-RESULT_SHARE = 0.5  # of the free memory; the rest is for workspace and for converting the result
-INSUFFICIENT_DRIVER, NO_DEVICE = 35, 100  # cudaError_t
-INSTALL = "install spcli with its cuda12 or cuda13 extra, to match the driver"
-
-
-def _import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        state = "is not installed" if error.name == "cupy" else "cannot be loaded"
-        raise Refusal(f"no GPU: CuPy {state}; {INSTALL}, or use --device cpu") from error
-    return cupy
-
-
-def count_gpus() -> int:
-    """The number of usable cards. Where there is none, a refusal that says why."""
-    runtime = _import_cupy().cuda.runtime
-    try:
-        count, status = int(runtime.getDeviceCount()), NO_DEVICE
-    except runtime.CUDARuntimeError as error:
-        count, status = 0, error.status
-    if count:
-        return count
-    causes = {
-        INSUFFICIENT_DRIVER: "the NVIDIA driver is missing or older than CuPy's CUDA; update it",
-        NO_DEVICE: "the driver finds no device; check nvidia-smi and CUDA_VISIBLE_DEVICES",
-    }
-    cause = causes.get(status, f"CUDA fails with error {status}; check nvidia-smi")
-    raise Refusal(f"no GPU: {cause}, or use --device cpu")
-
-
-def describe_gpu(number: int) -> tuple[str, int]:
-    """A card's name, and its memory in bytes."""
-    properties = _import_cupy().cuda.runtime.getDeviceProperties(number)
-    return properties["name"].decode(), properties["totalGlobalMem"]
-
-
-def open_gpu(number: int) -> Gpu:
-    """Make a card the current one for this thread."""
-    if number >= (count := count_gpus()):
-        raise Refusal(f"no device gpu:{number}: there are {count}; `spcli devices` lists them")
-    cupy = _import_cupy()
-    try:
-        cupy.cuda.Device(number).use()
-        int(cupy.arange(2).sum())  # needs the context, the compiler and its headers
-    except (RuntimeError, OSError, ImportError, cupy.cuda.compiler.CompileException) as error:
-        raise Refusal(f"cannot start gpu:{number}: {error}; free the card, or {INSTALL}") from error
-    return _gpu(cupy, number)
-
-
-@cache
-def _gpu(cupy: Any, number: int) -> Gpu:
-    """The one device object of a card, in which its compile time adds up."""
-    return Gpu(cupy, number)
+if TYPE_CHECKING:
+    from spcli.kernels.gpu.compile import Parameters
 
 
 class Gpu(Device):
-    slice_size = 16
-    strand_length = 16  # terms of a shared sum that one thread takes
-    tuning = Tuning()
+    slice_size = 8
+    shortage = DeviceFull
     buffer_bytes = 1 << 24  # of each pinned buffer; CuPy copies a smaller array by itself
 
-    def __init__(self, cupy: Any, number: int) -> None:
+    def __init__(self, cupy: Any, number: int, tuning: Tuning) -> None:
         super().__init__(cupy)
-        self.name = f"gpu:{number}"
-        self._compiled: set[tuple[Any, ...]] = set()
+        self.name, self.number, self.tuning = f"gpu:{number}", number, tuning
+        self._loaded: dict[tuple[Any, ...], Any] = {}
+        self._lock = threading.Lock()
+
+    def use(self) -> None:
+        super().use()
+        self.xp.cuda.runtime.setDevice(self.number)
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        self.use()
+        try:
+            yield
+        except self.xp.cuda.memory.OutOfMemoryError:
+            message = f"{self.name} is out of memory; free it, or use --device cpu"
+            raise DeviceFull(message, 2, 1) from None  # nothing tells how much it lacks
+
+    @contextlib.contextmanager
+    def own_queue(self) -> Iterator[None]:
+        self.use()
+        with self.xp.cuda.Stream.ptds:
+            yield
 
     def launch(self, kernel: Kernel, work: int, *arguments: Any, step: int = 0) -> None:
         if not work:
             return
-        step = step or self.slice_size
-        blocks = -(-work // (step * THREADS_PER_BLOCK))
-        flat = [x.ravel() if isinstance(x, self.xp.ndarray) else x for x in arguments]
-        with self._compiling_once(kernel, *(getattr(x, "dtype", int) for x in flat)):
-            self._start(kernel, blocks, (work, step, *flat))
+        step, threads, array = step or self.slice_size, self.tuning.threads, self.xp.ndarray
+        plain = self._plain((work, step, *arguments))
+        key = kernel, tuple([(type(x) is array, x.dtype) for x in plain])
+        entry = self._loaded.get(key) or self._load(key)
+        self._start(entry, Grid(-(-work // (step * threads)), threads), plain)
 
-    def launch_cuda(
-        self, source: str, name: str, grid: Grid, arguments: tuple[Array | int, ...]
-    ) -> None:
-        """Run a kernel of CUDA C. It gets ints as `long long`, and arrays as bare pointers."""
-        if not grid.blocks:
-            return
-        xp = self.xp
-        plain = [np.int64(x) if isinstance(x, int) else xp.ascontiguousarray(x) for x in arguments]
-        with self._compiling_once(source, name):
-            self._start_cuda(source, name, grid, tuple(plain))
+    def launch_warps(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
+        """As `launch`, with a unit for each thread, and up to the end of the last warp."""
+        self.launch(kernel, threads + -threads % self.tuning.warp, *arguments, step=1)
 
-    @contextmanager
-    def _compiling_once(self, *key: Any) -> Iterator[None]:
-        """Count a kernel's first launch as compiling: a launch does not wait for it to run."""
-        if key in self._compiled:
-            yield
-            return
-        self.compiling, began = True, time.perf_counter()
-        try:
-            yield
-        finally:
-            self.compile_seconds += time.perf_counter() - began
-            self.compiling = False
-        self._compiled.add(key)
+    def launch_cuda(self, source: str, name: str, grid: Grid, *arguments: Array | int) -> None:
+        """Run a kernel of CUDA C. It gets ints as `Long`, and arrays as `Cells`."""
+        if grid.blocks:
+            entry = self._loaded.get((source, name)) or self._load((source, name))
+            self._start(entry, grid, self._plain(arguments))
 
-    def _start(self, kernel: Kernel, blocks: int, arguments: tuple[Any, ...]) -> None:
-        from spcli.kernels.gpu.compile import entry_point
+    def _plain(self, arguments: Sequence[Any]) -> list[Any]:
+        """NumPy scalars, and contiguous arrays."""
+        array = self.xp.ndarray
+        return [
+            x.ravel() if type(x) is array else np.int64(x) if isinstance(x, int) else x
+            for x in arguments
+        ]
 
-        entry_point(kernel)((blocks,), (THREADS_PER_BLOCK,), arguments)
+    def _load(self, key: tuple[Kernel, Parameters] | tuple[str, str]) -> Any:
+        from spcli.kernels.gpu.compile import transpiled
 
-    def _start_cuda(self, source: str, name: str, grid: Grid, arguments: tuple[Any, ...]) -> None:
+        with self._lock:
+            self.compiling, began = True, time.perf_counter()
+            try:
+                source, name = key if isinstance(key[0], str) else transpiled(*key)
+                self._loaded[key] = self._compiled(source, name)
+            finally:
+                self.compile_seconds += time.perf_counter() - began
+                self.compiling = False
+        return self._loaded[key]
+
+    def _compiled(self, source: str, name: str) -> Any:
         from spcli.kernels.gpu.compile import cuda_kernel
 
-        kernel = cuda_kernel(source, name)
-        kernel((grid.blocks,), (grid.threads,), arguments, shared_mem=grid.shared_bytes)
+        entry = cuda_kernel(source, name)
+        if self.tuning.shared_bytes > Tuning().shared_bytes:
+            entry.max_dynamic_shared_size_bytes = self.tuning.shared_bytes
+        return entry
+
+    def _start(self, entry: Any, grid: Grid, arguments: list[Any]) -> None:
+        entry((grid.blocks,), (grid.threads,), tuple(arguments), shared_mem=grid.shared_bytes)
 
     def upload(self, array: Array) -> Array:
         """An array that is already on the card is returned as it is."""
@@ -170,23 +136,35 @@ class Gpu(Device):
         copy_to_host(self.xp, host, self.xp.ascontiguousarray(array).ravel(), self.buffer_bytes)
 
     def synchronize(self) -> None:
-        self.xp.cuda.runtime.deviceSynchronize()
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def has_room(self, size: int) -> bool:
+        return size <= self.xp.cuda.runtime.memGetInfo()[0] or super().has_room(size)
 
     def free_memory(self) -> int:
-        pooled = self.xp.get_default_memory_pool().free_bytes()
-        return int(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
+        """The pool first gives back what it can. Its split blocks serve no large allocation."""
+        self.xp.get_default_memory_pool().free_all_blocks()
+        return int(self.xp.cuda.runtime.memGetInfo()[0])
+
+    def running_total(self, lengths: Array) -> Array:
+        return pointers.running_total(self, lengths)
+
+    def compress_rows(self, rows: Array, count: int) -> Array:
+        return pointers.compress_rows(self, rows, count)
 
     def argsort(self, keys: Array, extent: int) -> Array:
-        order: Array = self.xp.argsort(keys, kind="stable")
-        return order
+        places = self.xp.arange(keys.size, dtype=index_dtype(keys.size))
+        return sorted_by(self, keys, extent, places)[1]
 
     def group(self, rows: Array, count: int, columns: Array, values: Array) -> tuple[Array, ...]:
-        order = self.argsort(rows, count)
-        indptr = compress_rows(gather(rows, order), count)
-        return indptr, gather(columns, order), gather(values, order)
+        rows, columns, values = sorted_by(self, rows, count, columns, values)
+        return self.compress_rows(rows, count), columns, values
 
     def sort_rows(self, matrix: Csr) -> Csr:
-        return sort_by_runs(matrix)
+        return row_order.sort_rows(self, matrix)
+
+    def largest_entries(self, indptr: Array, values: Array, k: int) -> Array:
+        return row_order.largest_entries(self, indptr, values, k)
 
     def rank_positions(
         self, coords: Sequence[Array], sizes: Shape
@@ -194,45 +172,39 @@ class Gpu(Device):
         return rank_by_sorting(coords, sizes)
 
     def merge(self, combine: Kernel, a: Csr, b: Csr, union: bool) -> Csr:
-        return merge_along_path(combine, a, b, union)
+        return merge.merge(self, combine, a, b, union)
 
     def reduce_segments(self, combine: Kernel, indptr: Array, values: Array, terms: Terms) -> Array:
-        return reduce_by_strands(self, combine, indptr, values, terms)
+        return segments.reduce_segments(self, combine, indptr, values, terms)
 
     def reduce_scattered(
         self, combine: Kernel, slots: Array, count: int, values: Array, terms: Terms
     ) -> tuple[Array, Array]:
-        order = self.argsort(slots, count)
-        indptr = compress_rows(gather(slots, order), count)
-        return reduce_segments(combine, indptr, gather(values, order), terms), row_lengths(indptr)
+        if values.dtype.kind in "biu":
+            values = values.astype(np.int64, copy=False)
+        return scattered.reduce_scattered(self, combine, slots, count, values, terms)
 
     def add_rows(self, matrix: Array) -> Array:
         sums: Array = matrix.sum(axis=0, dtype=widest(matrix.dtype))
         return sums
 
-    def holder(self, size: int) -> Device:
-        return self if size <= RESULT_SHARE * self.free_memory() else cpu
+    def spgemm(self, a: Csr, b: Csr) -> Csr:
+        return spgemm.spgemm(self, a, b)
 
-    def measure_product(self, a: Csr, b: Csr) -> tuple[Array, Array]:
-        return measure_product(self, a, b)
-
-    def spgemm(self, a: Csr, b: Csr, work: Array) -> Csr:
-        return spgemm(self, a, b, work)
-
-    def product_row_lengths(self, a: Csr, b: Csr, work: Array) -> Array:
-        return Product(self, a, b, work).count()
+    def product_row_lengths(self, a: Csr, b: Csr) -> Array:
+        return spgemm.product_row_lengths(self, a, b)
 
     def spmm(self, a: Csr, b: Array, width: int) -> Array:
-        return spmm_by_cells(self, a, b, width)
+        return spmm.spmm(self, a, b, width)
 
     def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
-        return masked_by_strands(self, a, b, mask, transpose_b)
+        return sampled.masked_product(self, a, b, mask, transpose_b)
 
     def dense_dots(self, a: Array, a_rows: Array, b: Array, b_rows: Array) -> Array:
-        return dense_dots(self, a, a_rows, b, b_rows)
+        return sampled.dense_dots(self, a, a_rows, b, b_rows)
 
     def mixed_dots(self, a: Csr, a_rows: Array, b: Array, b_rows: Array) -> Array:
-        return mixed_dots(self, a, a_rows, b, b_rows)
+        return sampled.mixed_dots(self, a, a_rows, b, b_rows)
 
     def dense_product(self, a: Array, b: Array) -> Array:
         self.require(a.shape[0] * a.shape[1] * b.shape[2] * a.dtype.itemsize)

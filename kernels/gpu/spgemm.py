@@ -1,206 +1,167 @@
-"""C = A @ B on the GPU, with rows binned by work. The kernels are in spgemm.cu.
+"""C = A @ B on the GPU, with rows binned by work.
 
 One pass counts each row, so C is allocated once and at its size; a second fills it. In both,
 ordinary rows get a hash table in shared memory and a group of threads, sized by bin, as in spECK
-(Parger and others, 2020) and OpSparse (Du and others, 2022). Longer rows get a bitmap in global
-memory, which any number of blocks share. No workspace grows with the number of products.
+(Parger and others, 2020) and OpSparse (Du and others, 2022). Those kernels are in hashed.cu.
+No workspace grows with the number of products.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cache, cached_property
-from importlib.resources import files
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spcli.kernels.cpu.device import cpu
+from spcli.kernels.device import Device
 from spcli.kernels.errors import Refusal
-from spcli.kernels.gpu.strands import longest_unshared
-from spcli.kernels.kernel import Array
-from spcli.kernels.primitives.gather import gather
+from spcli.kernels.gpu.bins import Bins, binned
+from spcli.kernels.gpu.long_rows import LongRows
+from spcli.kernels.gpu.segments import Reduction, reduce_into
+from spcli.kernels.gpu.sources import Grid, source_of
+from spcli.kernels.kernel import Array, Scalar, kernel
 from spcli.kernels.primitives.rows import (
     balanced_cuts,
+    claim_entries,
     entry_bytes,
     row_block,
-    row_lengths,
     running_total,
 )
-from spcli.kernels.primitives.scalars import larger
-from spcli.kernels.primitives.segments import reduce_segments, segment_sums
-from spcli.kernels.primitives.spgemm import measure_by_rows, product_holder
+from spcli.kernels.primitives.scalars import plus
 from spcli.kernels.tensor import Csr, DType
 
 if TYPE_CHECKING:
     from spcli.kernels.gpu.device import Gpu
 
-WORD_BITS = 64
-SLOTS_PER_LANE = 4
-FULLEST = 0.75  # the share of a table's slots that its row may need
-STEPS_PER_ENTRY = 64  # a row with more work than this for each entry moves up to more threads
+ROOM = 2  # times a result's size, for it to stay on the card: it may have to be converted there
 BLOCK_SHARE = 4  # a block of a result that goes to the host takes 1/4 of the card's free memory
 MISMATCH = "the GPU's two passes over a sparse product disagree; use --device cpu, and report this"
 C_TYPES = {
     "int32": "unsigned",
-    "int64": "unsigned long long",
+    "int64": "Word",
     "float32": "float",
     "float64": "double",
-    "complex64": "Complex<float>",
-    "complex128": "Complex<double>",
+    "complex64": "thrust::complex<float>",
+    "complex128": "thrust::complex<double>",
 }
 
 
-class Tuning(NamedTuple):
-    threads: int = 256  # in a block; a power of two
-    least_slots: int = 16  # in the smallest table; a power of two
-    shared_bytes: int = 48 << 10  # what every card gives a block without being asked
-    piece: int = 1 << 12  # products of a long row that one block takes
-    bitmap_words: int = 1 << 23  # for all the long rows that are worked on at once
-
-
-class Grid(NamedTuple):
-    blocks: int
-    threads: int  # in a block
-    shared_bytes: int  # for a block
-
-
-@cache
 def cuda_source(inner: DType, column: DType, value: DType) -> str:
     types = {"INNER": inner, "COLUMN": column, "VALUE": value}
-    macros = "".join(f"#define {name} {C_TYPES[dtype.name]}\n" for name, dtype in types.items())
-    return macros + files("spcli.kernels.gpu").joinpath("spgemm.cu").read_text()
+    return source_of("hashed.cu", **{name: C_TYPES[dtype.name] for name, dtype in types.items()})
 
 
-class Bitmaps(NamedTuple):
-    """The columns of a batch of long rows."""
-
-    rows: Array
-    blocks: int
-    arguments: tuple[Any, ...]  # with which the kernels that visit every product start
-    bits: Array
-    ranks: Array  # the set bits before each word
-    row_ranks: Array  # and before each row
+@kernel
+def row_length(
+    p: int, key: int, j: int, width: int, a_columns: Array, values: Array, b_indptr: Array
+) -> Scalar:
+    return b_indptr[a_columns[p] + 1] - b_indptr[a_columns[p]]
 
 
 class Product:
-    """The two passes, where row i takes work[i + 1] - work[i] scalar products."""
+    """The two passes. Each is given the rows as its own method has binned them."""
 
-    def __init__(self, gpu: Gpu, a: Csr, b: Csr, work: Array) -> None:
-        self.gpu, self.tuning, self.a, self.b, self.work = gpu, gpu.tuning, a, b, work
-        self.products = row_lengths(work)
-        self.patterns = a.indptr, a.columns, b.indptr, b.columns
-        self.words = -(-b.width // WORD_BITS)
+    def __init__(self, gpu: Gpu, a: Csr, b: Csr) -> None:
+        self.gpu, self.tuning, self.a, self.b = gpu, gpu.tuning, a, b
+        self.products = gpu.empty(a.rows, np.int64)  # scalar ones, of each row
+        lengths = Reduction(plus, row_length, np.int64(0))
+        reduce_into(gpu, self.products, lengths, a.indptr, a.columns, a.columns, b.indptr)
         self.failed = gpu.zeros(1, np.int32)
         value = b.dtype if b.dtype.name in C_TYPES else np.dtype(np.int64)  # counting reads none
         self.source = cuda_source(a.columns.dtype, b.columns.dtype, value)
+        self.count_slot_bytes = b.columns.dtype.itemsize
+        self.fill_slot_bytes = 3 * b.columns.dtype.itemsize + value.itemsize
 
-    def count(self) -> Array:
+    def _binned(self, slot_bytes: int, lengths: Array | None) -> Bins:
+        tables = (self.tuning.shared_bytes // slot_bytes // self.tuning.least_slots).bit_length()
+        return binned(self.gpu, self.a, self.b, tables, self.products, lengths)
+
+    def bins_to_count(self) -> Bins:
+        return self._binned(self.count_slot_bytes, None)
+
+    def bins_to_fill(self, lengths: Array) -> Bins:
+        return self._binned(self.fill_slot_bytes, lengths)
+
+    def count(self, bins: Bins) -> Array:
         """The number of entries in each row of C."""
         lengths = self.gpu.zeros(self.a.rows, np.int64)
-        bounds = self.gpu.xp.minimum(self.products, self.b.width)
-        long_rows = self._hash("count_hashed", bounds, self.b.columns.dtype.itemsize, lengths)
-        for batch in self._bitmaps(long_rows):
-            lengths[batch.rows] = row_lengths(batch.row_ranks)
-        self._check()
+        self._hash("count_hashed", bins, self.tuning.count_slots, self.count_slot_bytes, lengths)
+        if bins.long_rows.size:
+            LongRows(self.gpu, self.a, self.b, bins.long_rows, self.products).count(lengths)
         return lengths
 
-    def fill(self, indptr: Array) -> Csr:
-        """C, given its row pointers. Refuses if a row turns out to have another length."""
-        gpu, a, b, entries = self.gpu, self.a, self.b, int(indptr[-1])
-        columns, values = gpu.empty(entries, b.columns.dtype), gpu.empty(entries, b.dtype)
-        lengths, factors = row_lengths(indptr), (a.values, b.values)
-        self.failed |= (lengths > self.products).any()  # no kernel sees a row without products
-        arrays = *factors, indptr, columns, values
-        for batch in self._bitmaps(self._hash("fill_hashed", lengths, entry_bytes(b), *arrays)):
-            self.failed |= (row_lengths(batch.row_ranks) != gather(lengths, batch.rows)).any()
-            self._check()  # before anything is written out of its row
-            places = batch.bits, batch.ranks, gather(indptr, batch.rows) - batch.row_ranks[:-1]
-            self._each_word("list_columns", batch.bits.size, self.words, *places, columns, values)
-            self._launch("add_ranked", batch.blocks, 0, *batch.arguments, *places, *factors, values)
-        self._check()
-        return Csr((a.rows, b.width), indptr, columns, values)
+    def fill(self, bins: Bins, lengths: Array) -> Csr:
+        """C. Refuses if a row turns out to have another length."""
+        gpu, a, b = self.gpu, self.a, self.b
+        entries = (gpu.empty(bins.entries, array.dtype) for array in (b.columns, b.values))
+        c = Csr((a.rows, b.width), running_total(lengths), *entries)
+        arrays = a.values, b.values, *c.arrays
+        self._hash("fill_hashed", bins, self.tuning.fill_slots, self.fill_slot_bytes, *arrays)
+        if bins.long_rows.size:
+            LongRows(gpu, a, b, bins.long_rows, self.products).fill(c, self.failed)
+        self.check()
+        return c
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if int(self.failed[0]):
             raise Refusal(MISMATCH)
 
-    def _launch(self, name: str, blocks: int, shared_bytes: int, *arguments: Any) -> None:
-        grid = Grid(blocks, self.tuning.threads, shared_bytes)
-        self.gpu.launch_cuda(self.source, name, grid, arguments)
-
-    def _each_word(self, name: str, size: int, *arguments: Any) -> None:
-        self._launch(name, -(-size // self.tuning.threads), 0, size, *arguments)
-
-    def _binned(self, entries: Array, capacities: list[int]) -> list[Array]:
-        """The rows that first fit each capacity, then the rest. Rows without products drop out."""
-        gpu, xp = self.gpu, self.gpu.xp
-        steps = self.products + row_lengths(self.a.indptr)
-        needs = xp.where(self.products > 0, xp.maximum(entries, steps // STEPS_PER_ENTRY + 1), 0)
-        bins = xp.searchsorted(gpu.upload(np.array([0, *capacities])), needs).astype(np.uint8)
-        order = gpu.argsort(bins, len(capacities) + 2)
-        numbers = xp.arange(1, len(capacities) + 3, dtype=np.uint8)
-        starts = gpu.download(xp.searchsorted(gather(bins, order), numbers)).tolist()
-        return [order[first:last] for first, last in pairwise(starts)]
-
-    def _hash(self, name: str, entries: Array, slot_bytes: int, *arrays: Array) -> Array:
-        """Run a kernel on the rows whose entries fit a table, and return the other rows."""
-        threads, least_slots, shared_bytes = self.tuning[:3]
-        doublings = (shared_bytes // slot_bytes // least_slots).bit_length()
-        sizes = [least_slots << doubling for doubling in range(doublings)]
-        *bins, long_rows = self._binned(entries, [int(FULLEST * slots) for slots in sizes])
-        for slots, rows in zip(sizes, bins, strict=True):
-            lanes = min(threads, slots // SLOTS_PER_LANE)
-            groups = threads // lanes
-            head = rows.size, lanes, slots, rows, self.work, self.failed, *self.patterns
-            self._launch(name, -(-rows.size // groups), groups * slots * slot_bytes, *head, *arrays)
-        return long_rows
-
-    @cached_property
-    def _offsets(self) -> Array:
-        """The running total of scalar products by entry of A."""
-        return running_total(gather(row_lengths(self.b.indptr), self.a.columns))
-
-    def _bitmaps(self, long_rows: Array) -> Iterator[Bitmaps]:
-        gpu, piece, words = self.gpu, self.tuning.piece, self.words
-        at_once = max(1, self.tuning.bitmap_words // max(1, words))
-        for first in range(0, long_rows.size, at_once):
-            rows = long_rows[first : first + at_once]
-            pieces = running_total((gather(self.products, rows) + (piece - 1)) // piece)
-            arguments = rows.size, piece, words, rows, pieces, self._offsets, *self.patterns
-            blocks, size = int(pieces[-1]), rows.size * words
-            bits, counts = gpu.zeros(size, np.uint64), gpu.empty(size, np.int32)
-            self._launch("mark_columns", blocks, 0, *arguments, bits)
-            self._each_word("count_bits", size, bits, counts)
-            ranks = running_total(counts)
-            yield Bitmaps(rows, blocks, arguments, bits, ranks, ranks[::words])
+    def _hash(
+        self, name: str, bins: Bins, lane_slots: int, slot_bytes: int, *arrays: Array
+    ) -> None:
+        """All bins whose tables share a block take one launch. Each larger bin takes its own."""
+        tuning, a, b, sizes = self.tuning, self.a, self.b, bins.sizes[:-1]
+        slots = [tuning.least_slots << number for number in range(len(sizes))]
+        lanes = [min(own // lane_slots, tuning.most_threads) for own in slots]
+        small = sum(own <= tuning.threads * lane_slots for own in slots)
+        source = bins.tally, bins.rows, self.products, self.failed
+        patterns = a.indptr, a.columns, b.indptr, b.columns
+        for first, last in pairwise([0, *range(small, len(sizes) + 1)]):
+            threads = lanes[last - 1]
+            blocks = sum(-(-sizes[n] * lanes[n] // threads) for n in range(first, last))
+            grid = Grid(blocks, threads, slots[last - 1] * slot_bytes)
+            settings = first, slots[first], lanes[first]
+            self.gpu.launch_cuda(self.source, name, grid, *settings, *source, *patterns, *arrays)
 
 
-def measure_product(gpu: Gpu, a: Csr, b: Csr) -> tuple[Array, Array]:
-    """`Device.measure_product`. If A has a long row, threads share the rows."""
-    if not a.nnz or row_lengths(a.indptr).max() <= longest_unshared(gpu, a):
-        return measure_by_rows(a, b)
-    lengths = gather(row_lengths(b.indptr), a.columns)
-    return segment_sums(a.indptr, lengths), reduce_segments(larger, a.indptr, lengths)
+def product_row_lengths(gpu: Gpu, a: Csr, b: Csr) -> Array:
+    product = Product(gpu, a, b)
+    lengths = product.count(product.bins_to_count())
+    product.check()
+    return lengths
 
 
-def spgemm(gpu: Gpu, a: Csr, b: Csr, work: Array) -> Csr:
-    """A @ B, on the card if it fits there. Otherwise it goes to the host, block by block."""
-    product = Product(gpu, a, b, work)
-    indptr = running_total(product.count())
-    entries = int(indptr[-1])
-    if (holder := product_holder(b, entries)) is b.device:
-        return product.fill(indptr)
+def _holder(gpu: Gpu, b: Csr, entries: int) -> Device:
+    """The device with room for so many entries of A @ B. Refuses if there is none."""
+    holder = gpu if gpu.has_room(ROOM * entries * entry_bytes(b)) else cpu
+    claim_entries(b, entries, holder)
+    return holder
 
-    del product
-    columns, values = holder.empty(entries, b.columns.dtype), holder.empty(entries, b.dtype)
+
+def _filled_on_host(gpu: Gpu, a: Csr, b: Csr, lengths: Array, entries: int) -> Csr:
+    indptr = running_total(lengths)
+    columns, values = cpu.empty(entries, b.columns.dtype), cpu.empty(entries, b.dtype)
     c = Csr((a.rows, b.width), gpu.download(indptr), columns, values)
     budget = max(1, gpu.free_memory() // (BLOCK_SHARE * entry_bytes(b)))
     for first, last in pairwise(balanced_cuts(indptr, budget)):
-        span, pointers = slice(int(c.indptr[first]), int(c.indptr[last])), slice(first, last + 1)
-        product = Product(gpu, row_block(a, first, last), b, work[pointers])
-        block = product.fill(indptr[pointers] - span.start)
+        span, own = slice(int(c.indptr[first]), int(c.indptr[last])), lengths[first:last]
+        product = Product(gpu, row_block(a, first, last), b)
+        block = product.fill(product.bins_to_fill(own), own)
         gpu.download_into(columns[span], block.columns)
         gpu.download_into(values[span], block.values)
         del product, block  # before the next ones are allocated
     return c
+
+
+def spgemm(gpu: Gpu, a: Csr, b: Csr) -> Csr:
+    product = Product(gpu, a, b)
+    bins = product.bins_to_count()
+    _holder(gpu, b, bins.entries)  # a hopeless product is refused without counting it
+    lengths = product.count(bins)
+    del bins
+    bins = product.bins_to_fill(lengths)
+    if _holder(gpu, b, bins.entries) is gpu:
+        return product.fill(bins, lengths)
+    product.check()
+    return _filled_on_host(gpu, a, b, lengths, bins.entries)

@@ -2,12 +2,12 @@
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.cpu.spgemm import Counts, count_product, fill_product
+from spcli.kernels.cpu.work import measure
 from spcli.kernels.dtypes import arithmetic, promote
 from spcli.kernels.layout import to_csr
 from spcli.kernels.ops.axes import NEW, Axis, kept
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.ops.factor import product_memory
-from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.spec import Spec
 from spcli.kernels.tensor import Csr, Tensor
 

@@ -7,7 +7,6 @@ import numpy as np
 from spcli.kernels.dtypes import INT64, astype, is_integral, promote, widest
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.primitives.contract import folded_matrices
-from spcli.kernels.primitives.spgemm import measure
 from spcli.kernels.spec import WORD, Shaped, Spec, like, working_bytes
 from spcli.kernels.tensor import Csr, Dense, DType, Tensor, pointer_limit
 
@@ -47,7 +46,7 @@ class ProductEntries(Op):
 
     def forward(self, operands: Operands) -> Tensor:
         x, y, *_ = folded_matrices(*operands)
-        return Dense(x.device.product_row_lengths(x, y, measure(x, y)[0]).sum())
+        return Dense(x.device.product_row_lengths(x, y).sum())
 
     def memory(self, operands: Specs) -> int:
         return product_memory(operands[0], operands[1])

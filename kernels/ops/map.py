@@ -45,7 +45,8 @@ def _log1p(xp: Any, x: Array) -> Any:
         return xp.log1p(x)
     a, b = x.real, x.imag
     small = 0.5 * xp.log1p(a * (2 + a) + b * b) + 1j * xp.arctan(b / (1 + a))
-    return xp.where(abs(x) < 0.5, small, xp.log1p(x))
+    large = xp.log(x - complex(-1, 0))  # adding 1 would lose the sign of a zero imaginary part
+    return xp.where(abs(x) < 0.5, small, large)
 
 
 def _expm1(xp: Any, x: Array) -> Any:

@@ -8,7 +8,7 @@ from spcli.kernels.device import device_of
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import running_total
-from spcli.kernels.primitives.search import lower_bound
+from spcli.kernels.primitives.search import share_of
 from spcli.kernels.tensor import Csr, Shape, index_dtype
 
 DROPPED = -1
@@ -32,9 +32,13 @@ def _place_if_counted(_: Array, counts: Array, p: int) -> Scalar:
 @cache
 def _passes(column_of: Kernel) -> tuple[Kernel, Kernel]:
     @kernel
-    def count_kept(begin: int, end: int, step: int, old: Array, rule: Array, counts: Array) -> None:
+    def count_kept(
+        begin: int, end: int, step: int, rows: int, old: Array, rule: Array, indptr: Array,
+        counts: Array,
+    ) -> None:  # fmt: skip
+        _, _, first, last = share_of(indptr, rows, begin, end)
         count = 0
-        for p in range(begin, end):
+        for p in range(first, last):
             count += column_of(old, rule, p) != DROPPED
         counts[begin // step] = count
 
@@ -46,37 +50,37 @@ def _passes(column_of: Kernel) -> tuple[Kernel, Kernel]:
         """Copy a span of entries. The next overwrites a dropped one, which spares a branch."""
         at = offsets[begin // step]
         stop = offsets[begin // step + 1]
-        row = lower_bound(indptr, 0, rows, begin)
-        while begin < end:
-            while indptr[row] == begin:
+        top, bottom, first, last = share_of(indptr, rows, begin, end)
+        for row in range(top - 1, bottom):
+            if row >= top:
                 out_indptr[row] = at
-                row += 1
-            last = min(indptr[row], end)
-            for p in range(begin, last):
+            row_end = min(indptr[row + 1], last)
+            for p in range(first, row_end):
                 if at < stop:
                     column = column_of(old, rule, p)
                     out_columns[at] = column
                     out[at] = values[p]
                     at += column != DROPPED
-            begin = last
+            first = row_end
 
     return count_kept, copy_kept
 
 
 def _compacted(tensor: Csr, shape: Shape, column_of: Kernel, old: Array, rule: Array) -> Csr:
-    device, step = tensor.device, tensor.device.slice_size
+    device, units = tensor.device, tensor.rows + tensor.nnz
+    sizes = device.slice_size, tensor.rows
     count_kept, copy_kept = _passes(column_of)
-    counts = device.empty(device.slices(tensor.nnz), np.int64)
-    device.launch(count_kept, tensor.nnz, step, old, rule, counts)
+    counts = device.empty(device.slices(units), np.int64)
+    device.launch(count_kept, units, *sizes, old, rule, tensor.indptr, counts)
     offsets = running_total(counts)
     entries = int(offsets[-1])
     indptr = device.empty(tensor.rows + 1, np.int64)
-    indptr[...] = entries  # the kernel sets those that an entry follows
+    indptr[-1:] = offsets[-1:]
     columns = device.empty(entries, index_dtype(shape[-1]))
     values = device.empty(entries, tensor.dtype)
     source = old, rule, tensor.indptr, as_bits(tensor.values)
     target = indptr, columns, as_bits(values)
-    device.launch(copy_kept, tensor.nnz, step, tensor.rows, offsets, *source, *target)
+    device.launch(copy_kept, units, *sizes, offsets, *source, *target)
     return Csr(shape, indptr, columns, values)
 
 

@@ -14,7 +14,6 @@ from spcli.kernels.dtypes import arithmetic
 from spcli.kernels.kernel import Array
 from spcli.kernels.primitives.fold import ANY_INDEX, Fold, as_matrix, fold, from_matrix
 from spcli.kernels.primitives.rearrange import permute, reshape
-from spcli.kernels.primitives.spgemm import spgemm
 from spcli.kernels.tensor import Axes, Csr, Dense, Shape, Sparse, Tensor, index_dtype
 
 Subscripts = Sequence[Hashable]
@@ -103,7 +102,7 @@ def _product(x: Term, y: Term, roles: Roles) -> Tensor:
     if not isinstance(y.tensor, Dense):
         (rows,), (columns,) = fold(x.side(shared + left)), fold(y.side(right))
         x_inner, y_inner = fold(x.side(shared + inner), y.side(shared + inner))
-        product = spgemm(as_matrix(rows, x_inner), as_matrix(y_inner, columns))
+        product = x.tensor.device.spgemm(as_matrix(rows, x_inner), as_matrix(y_inner, columns))
         if rows.ranks is not None or columns.ranks is not None or len(shared + left + right) > 2:
             product.device.claim(UNFOLDING * product.nbytes)
         return from_matrix(product, rows, columns)

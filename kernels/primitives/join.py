@@ -2,26 +2,33 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from spcli.kernels.canonical import canonical
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.coordinates import coordinates
 from spcli.kernels.primitives.gather import as_bits
 from spcli.kernels.primitives.rows import stack_rows
-from spcli.kernels.primitives.search import row_at
+from spcli.kernels.primitives.search import share_of
 from spcli.kernels.tensor import Coo, Csr, Shape, Sparse, index_dtype
 
 
 @kernel
 def append_to_rows(
     begin: int, end: int, rows: int, offset: int, indptr: Array, columns: Array, values: Array,
-    ends: Array, out_columns: Array, out_values: Array,
+    starts: Array, ends: Array, out_columns: Array, out_values: Array,
 ) -> None:  # fmt: skip
-    for row in range(row_at(indptr, rows, begin), row_at(indptr, rows, end)):
-        shift = ends[row] - indptr[row]
-        for p in range(indptr[row], indptr[row + 1]):
+    """Copy each row to its place in `starts`, and note in `ends` where the next block's goes."""
+    top, bottom, first, last = share_of(indptr, rows, begin, end)
+    for row in range(max(top - 1, 0), bottom):
+        shift = starts[row] - indptr[row]
+        row_end = min(indptr[row + 1], last)
+        for p in range(first, row_end):
             out_columns[shift + p] = columns[p] + offset
             out_values[shift + p] = values[p]
-        ends[row] = shift + indptr[row + 1]
+        first = row_end
+        if row >= top:
+            ends[row] = shift + indptr[row + 1]
 
 
 def _side_by_side(blocks: Sequence[Csr], shape: Shape) -> Csr:
@@ -33,11 +40,13 @@ def _side_by_side(blocks: Sequence[Csr], shape: Shape) -> Csr:
         indptr += block.indptr
     columns = device.empty(entries, index_dtype(shape[-1]))
     values = device.empty(entries, first.dtype)
-    target, offset = (indptr[:-1].copy(), columns, as_bits(values)), 0
+    starts, offset = indptr, 0
     for block in blocks:
         source = block.indptr, block.columns, as_bits(block.values)
+        ends = device.empty(block.rows, np.int64)
+        target = starts, ends, columns, as_bits(values)
         device.launch(append_to_rows, block.rows + block.nnz, block.rows, offset, *source, *target)
-        offset += block.width
+        starts, offset = ends, offset + block.width
     return Csr(shape, indptr, columns, values)
 
 

@@ -2,23 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from spcli.kernels.device import Device, device_of
 from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.primitives.gather import gather
-from spcli.kernels.primitives.search import lower_bound, row_holding
+from spcli.kernels.primitives.search import share_of
 from spcli.kernels.tensor import Csr, index_dtype
 
 SHORT_ROW = 16
 
 
 def running_total(lengths: Array) -> Array:
-    """The row pointers for rows of these lengths."""
-    device = device_of(lengths)
-    indptr = device.zeros(lengths.size + 1, np.int64)
-    device.xp.cumsum(lengths, dtype=np.int64, out=indptr[1:])
-    return indptr
+    return device_of(lengths).running_total(lengths)
 
 
 def row_lengths(indptr: Array) -> Array:
@@ -37,17 +31,18 @@ def claim_entries(like: Csr, entries: int, device: Device | None = None) -> None
 
 @kernel
 def expand_slice(begin: int, end: int, rows: int, indptr: Array, out: Array) -> None:
-    row = row_holding(indptr, rows, begin)
-    while begin < end:
-        stop = min(indptr[row + 1], end)
-        if stop <= begin + SHORT_ROW and begin + SHORT_ROW <= end:
+    top, _, first, last = share_of(indptr, rows, begin, end)
+    row = top - 1
+    while first < last:
+        stop = min(indptr[row + 1], last)
+        if stop <= first + SHORT_ROW and first + SHORT_ROW <= last:
             # A fixed count needs no branch. Later rows overwrite the rest.
             for n in range(SHORT_ROW):
-                out[begin + n] = row
+                out[first + n] = row
         else:
-            for p in range(begin, stop):
+            for p in range(first, stop):
                 out[p] = row
-        begin = stop
+        first = stop
         row += 1
 
 
@@ -55,35 +50,12 @@ def expand_rows(indptr: Array, entries: int) -> Array:
     """The row of each entry."""
     device, rows = device_of(indptr), indptr.size - 1
     out = device.empty(entries, index_dtype(rows))
-    device.launch(expand_slice, entries, rows, indptr, out)
+    device.launch(expand_slice, rows + entries, rows, indptr, out)
     return out
 
 
-@kernel
-def compress_slice(begin: int, end: int, rows: Array, indptr: Array) -> None:
-    """Set the rows after that of entry begin - 1, up to that of entry end - 1, with no branch."""
-    top = 0
-    if begin > 0:
-        top = rows[begin - 1] + 1
-    first = lower_bound(rows, begin, end, top)
-    count = rows[end - 1] + 1 - top
-    for n in range(count):
-        indptr[top + n] = end
-    for n in range(end - first):
-        indptr[rows[end - 1 - n]] = end - 1 - n
-    start = end
-    for n in range(count):  # an empty row starts where the next does
-        start = min(start, indptr[top + count - 1 - n])
-        indptr[top + count - 1 - n] = start
-
-
 def compress_rows(rows: Array, count: int) -> Array:
-    """The pointers to `count` rows, given each entry's row in ascending order."""
-    device = device_of(rows)
-    indptr = device.empty(count + 1, np.int64)
-    device.launch(compress_slice, rows.size, rows, indptr)
-    indptr[int(rows[-1]) + 1 if rows.size else 0 :] = rows.size
-    return indptr
+    return device_of(rows).compress_rows(rows, count)
 
 
 def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:

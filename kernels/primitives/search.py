@@ -34,5 +34,17 @@ def row_at(indptr: Array, rows: int, unit: int) -> int:
 
 
 @kernel
+def share_of(indptr: Array, rows: int, begin: int, end: int) -> tuple[int, int, int, int]:
+    """The rows [top, bottom) that start in a slice, and its entries [first, last).
+
+    The launch is over rows + entries units, so threads share a long row and a run of empty ones.
+    The first entries may be of row top - 1.
+    """
+    top = row_at(indptr, rows, begin)
+    bottom = row_at(indptr, rows, end)
+    return top, bottom, begin - top, end - bottom
+
+
+@kernel
 def row_holding(indptr: Array, rows: int, entry: int) -> int:
     return lower_bound(indptr, 0, rows, entry + 1) - 1

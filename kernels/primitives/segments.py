@@ -1,36 +1,14 @@
 """out[s] = values[indptr[s]] (+) ... (+) values[indptr[s + 1] - 1], in 64 bits."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
 from spcli.kernels.device import device_of
 from spcli.kernels.dtypes import INT64, is_integral
-from spcli.kernels.kernel import Array, Kernel, kernel
+from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.primitives.scalars import plus
 from spcli.kernels.primitives.terms import VALUES, Terms
-
-
-@cache
-def term_reducer(combine: Kernel, formula: Kernel) -> Kernel:
-    @kernel
-    def reduce_terms(
-        values: Array, given: Array, segment: int,
-        p: int, last: int, stride: int, out: Array, at: int,
-    ) -> None:  # fmt: skip
-        """Combine the terms p, p + stride, ... before `last` of a segment into out[at]."""
-        out[at] = 0
-        if p < last:
-            out[at] = formula(values[p], given, segment)
-            total = out[at]  # so it has the wide type
-            p += stride
-            while p < last:
-                total = combine(total, formula(values[p], given, segment))
-                p += stride
-            out[at] = total
-
-    return reduce_terms
 
 
 def reduce_segments(combine: Kernel, indptr: Array, values: Array, terms: Terms = VALUES) -> Array:

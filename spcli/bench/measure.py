@@ -82,6 +82,7 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 def copy_bandwidth(device: Device) -> float:
     """Bytes read plus bytes written per second, with all threads."""
+    device.use()
     source, target = (device.xp.ones(COPY_BYTES, np.uint8) for _ in range(2))
     step = COPY_BYTES // cpu.threads + 1 if device is cpu else COPY_BYTES
 
@@ -89,7 +90,7 @@ def copy_bandwidth(device: Device) -> float:
         target[first : first + step] = source[first : first + step]
 
     def copy() -> None:
-        list(cpu.map(copy_part, range(0, COPY_BYTES, step)))
+        list((cpu.map if device is cpu else map)(copy_part, range(0, COPY_BYTES, step)))
         device.synchronize()
 
     return 2 * COPY_BYTES / min(timed(copy)[0] for _ in range(4))

@@ -35,6 +35,7 @@ class Field(NamedTuple):
     devices: Sequence[Device]
     all_peers: bool
     only: str = ""  # text that the name of a case must have
+    has_cpu_peers: bool = True
     own_files: Sequence[str] = ()  # of matrices that the large suite blows up
 
 
@@ -60,11 +61,13 @@ def _our_engine(device: Device, result: Node, layout: str) -> Engine:
     runner = Runner(resources_on(device))
 
     def upload() -> Node:
+        device.use()
         (moved,) = with_tensors([result], cache(lambda tensor: tensor.moved(device.upload)))
         device.synchronize()
         return moved
 
     def run() -> Tensor:
+        device.use()
         tensor = to_layout(runner.tensors([resident])[0], layout)
         device.synchronize()
         return tensor
@@ -107,14 +110,17 @@ def _single_op_operands(result: Node) -> list[Tensor]:
 
 def _peer_engines(result: Node, layout: str, field: Field) -> Iterator[Engine]:
     """SciPy takes any expression; the other libraries, one op on vectors and matrices."""
-    yield from _prepared("scipy", cpu.name, peers.scipy_engines(result, layout))
+    if field.has_cpu_peers:
+        yield from _prepared("scipy", cpu.name, peers.scipy_engines(result, layout))
     operands = _single_op_operands(result)
     if not (field.all_peers and result.op and operands and all(0 < x.ndim <= 2 for x in operands)):
         return
     if step := peer_op(result.op, operands):
         for device in field.devices:
+            if device is cpu and not field.has_cpu_peers:
+                continue
             for peer, make in (peers.CPU_PEERS if device is cpu else peers.GPU_PEERS).items():
-                place = () if device is cpu else (device.name,)
+                place = () if device is cpu else (device,)
                 yield from _prepared(peer, device.name, make(step, layout, *place))
 
 

@@ -18,10 +18,13 @@ from spcli.bench.scipy_peer import FORMULAS, PeerOp, finished, from_scipy, to_sc
 from spcli.bench.scipy_program import scipy_program
 from spcli.engine.expression import Node
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.device import Device
 from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Tensor
 
 MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "graphblas", "torch": "torch"}
+CUPY_OPS = dict.fromkeys(("add", "sub", "transpose", "matmul"), "cusparse")
+CUPY_OPS |= dict.fromkeys(("mul", "sum"), "cupy")
 
 
 @cache
@@ -91,7 +94,8 @@ def graphblas_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
         yield Engine("graphblas", formulas[step.name], tensor, is_finished=False)
 
 
-def torch_engines(step: PeerOp, layout: str, device: str = "cpu") -> Iterator[Engine]:
+def torch_engines(step: PeerOp, layout: str, on: Device = cpu) -> Iterator[Engine]:
+    device = on.name
     if not (torch := installed("torch")) or (device != "cpu" and not torch.cuda.is_available()):
         return
     place = device.replace("gpu", "cuda")
@@ -145,27 +149,39 @@ def pool_peak(xp: Any, run: Callable[[], Any]) -> dict[str, float]:
     return {"peak_bytes": pool.total_bytes() - before}
 
 
-def cusparse_engines(step: PeerOp, layout: str, device: str) -> Iterator[Engine]:
+def cupy_engines(step: PeerOp, layout: str, gpu: Device) -> Iterator[Engine]:
+    """Called cuSPARSE where CuPy only passes the work on. Its sparse results stay CSR."""
     import cupy
     import cupyx.scipy.sparse
 
     def convert(array: Any) -> Any:
         if scipy.sparse.issparse(array):
             return cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(array))
-        return cupy.asarray(array) if isinstance(array, np.ndarray) else array
+        # Its sparse @ dense would copy a row-major operand.
+        return cupy.asfortranarray(cupy.asarray(array)) if isinstance(array, np.ndarray) else array
 
     def run() -> Any:
-        result = finished(FORMULAS[step.name](step.op, *operands), layout)
-        cupy.cuda.runtime.deviceSynchronize()
+        gpu.use()
+        result = FORMULAS[step.name](step.op, *operands)
+        if cupyx.scipy.sparse.issparse(result):
+            result = result.tocsr()  # a transpose is only a view until then
+        gpu.synchronize()
         return result
 
-    is_plain = step.mask is None and not step.op.settings.get("by")
-    if step.name in ("add", "sub", "mul", "transpose", "sum", "matmul") and is_plain:
-        operands = [convert(to_scipy(x)) for x in step.operands]
-        probe = partial(pool_peak, cupy, run)
-        yield Engine("cusparse", run, lambda x: from_scipy(x.get()), device, probe=probe)
+    def tensor(result: Any) -> Tensor:
+        if step.name == "sum":  # its sums along an axis are 2-D
+            result = result.reshape(step.op.infer(step.operands).shape)
+        return from_scipy(result.get())
+
+    if step.name in CUPY_OPS and step.mask is None and not step.op.settings.get("by"):
+        gpu.use()
+        operands, probe = (
+            [convert(to_scipy(x)) for x in step.operands],
+            partial(pool_peak, cupy, run),
+        )
+        yield Engine(CUPY_OPS[step.name], run, tensor, gpu.name, probe=probe)
 
 
 Peers = dict[str, Callable[..., Iterator[Engine]]]
 CPU_PEERS: Peers = {"mkl": mkl_engines, "graphblas": graphblas_engines, "torch": torch_engines}
-GPU_PEERS: Peers = {"cusparse": cusparse_engines, "torch": torch_engines}
+GPU_PEERS: Peers = {"cupy": cupy_engines, "torch": torch_engines}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from spcli.bench.file_cases import load
-from spcli.bench.inputs import MILLION, matrix
+from spcli.bench.inputs import MILLION, matrix, sparse
 from spcli.bench.measure import OURS, Case, Engine, ProcessFailure
 from spcli.formats.writing import write_file
 from spcli.kernels.cpu.device import cpu
@@ -135,6 +135,21 @@ def _single_commands() -> Iterator[tuple[str, str, int, str]]:
     for form in ("mtx.gz", "npz --compress"):
         yield "matmul", "mesh27", MILLION, form
         yield "add", "uniform", MILLION, form
+
+
+def device_cases(folder: str, gpus: list[str], scale: float, only: str) -> Iterator[Case]:
+    """A product of 1e10 scalar products at full scale, as a whole command on each device."""
+    rows, length = int(50_000 * scale), 450
+    if only not in (title := f"command X.T @ X, {rows * length**2:.0e} products, npz"):
+        return
+    shop = Workshop(folder)
+    shop.put("x.npz", sparse((rows, 4000), rows * length))
+    line = f"-m spcli matmul x.npz x.npz --transpose-a -q --threads {cpu.threads}"
+    engines = []
+    for number, device in enumerate([cpu.name, *gpus]):
+        words = [sys.executable, *line.split(), "--device", device, "-o", f"c{number}.npz"]
+        engines.append(shop.engine(OURS, words, words[-1])._replace(device=device))
+    yield Case(title, "matmul", "", engines, 2 * rows * length)
 
 
 def command_cases(folder: str, only: str = "") -> Iterator[Case]:

@@ -4,7 +4,7 @@ Inputs are functions, so that none is made for a case that `--only` leaves out.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -23,6 +23,7 @@ COLUMNS = 64  # of a dense operand
 GROUPS = 20
 
 
+@lru_cache(1)
 def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
     """Two matrices, each made when it is first asked for."""
     return [cache(partial(matrix, kind, entries, seed)) for seed in (0, 1)]
@@ -112,8 +113,8 @@ def others(kind: str, entries: int, field: Field) -> Iterator[Case]:
     return _cases(ops, kind, field)
 
 
-def reductions(kind: str, entries: int, field: Field) -> Iterator[Case]:
-    a = cache(partial(matrix, kind, entries))
+def reductions(kind: str, entries: int, field: Field, only_sums: bool = False) -> Iterator[Case]:
+    a, _ = _pair(kind, entries)
 
     def reduction(function: str, axis: int, is_grouped: bool = False) -> Node:
         codes = np.random.default_rng(0).permutation(a().shape[axis]) % GROUPS
@@ -128,6 +129,8 @@ def reductions(kind: str, entries: int, field: Field) -> Iterator[Case]:
             ops[f"{line} {function}"] = partial(reduction, function, axis)
         for function in ("sum", "mean"):
             ops[f"{line} {function} by groups"] = partial(reduction, function, axis, True)
+    if only_sums:
+        ops = {name: make for name, make in ops.items() if name.endswith(" sum")}
     return _cases(ops, kind, field, REDUCTIONS)
 
 
@@ -196,3 +199,15 @@ def large(field: Field) -> Iterator[Case]:
         yield from reductions(kind, 10 * MILLION, field)
     for kind in ("mesh27", "uniform"):
         yield from gradients(kind, MILLION, field)
+
+
+def gpu(field: Field, scale: float = 1) -> Iterator[Case]:
+    """Sizes that fill a card, the most important first. The CPU runs only our own kernels."""
+    field, million = field._replace(has_cpu_peers=False), int(scale * MILLION)
+    sizes = {"mesh27": 16, "uniform": 8, "power-law": 1, "block": 4, "mesh7": 14, "wide": 8}
+    for kind, size in sizes.items():
+        yield from products(kind, size * million, field)
+    for kind, size in {"uniform": 24, "mesh27": 24, "power-law": 12, "hypersparse": 4}.items():
+        yield from streaming(kind, size * million, field)
+        yield from reductions(kind, size * million, field, only_sums=True)
+    yield from masked(4 * million, field)

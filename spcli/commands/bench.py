@@ -3,6 +3,7 @@
 import contextlib
 import platform
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -16,6 +17,7 @@ from spcli.commands.words.arguments import JOIN, JSON, QUIET, THREADS, flag, opt
 from spcli.commands.words.calls import Call, ForAnyCall
 from spcli.engine.expression import Input
 from spcli.formats.atomic import scratch_folder
+from spcli.formats.writing import OutputPath
 from spcli.kernels import open_device
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal
@@ -24,10 +26,10 @@ from spcli.kernels.tensor import Number, Tensor
 HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
-millions of entries), formats (readers and writers), or commands, reductions, recipes or labels
-(whole processes beside scripts). With OP ARGS... it times that op on your files; eval PROGRAM ...
-and grad OP ARGS... work too. Each row says what its result was checked against, if anything, and
-the status is 1 if one differs.
+millions of entries), gpu (sizes that fill a card), formats (readers and writers), or commands,
+reductions, recipes or labels (whole processes beside scripts). With OP ARGS... it times that op on
+your files; eval PROGRAM ... and grad OP ARGS... work too. Each row says what its result was checked
+against, if anything, and the status is 1 if one differs.
 """
 GRAD_HELP = """Time the gradient of an op or a program, for one operand.
 
@@ -37,9 +39,10 @@ PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
     *("torch", "sparse-dot-topn", "pyarrow", "pandas", "scanpy", "cupy-cuda12x", "cupy-cuda13x"),
 )
-SUITES = ("quick", "large", "formats", "commands", "reductions", "recipes", "labels")
+SUITES = ("quick", "large", "gpu", "formats", "commands", "reductions", "recipes", "labels")
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
@@ -48,12 +51,16 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _suite(name: str, field: Any) -> Iterator[Any]:
+def _suite(name: str, field: Any, scale: float) -> Iterator[Any]:
     from spcli.bench import file_cases, process_cases, recipe_cases, reduction_cases, suites
 
     if name in ("quick", "large"):
         yield from getattr(suites, name)(field)
     with scratch_folder() as folder:
+        if name == "gpu":
+            yield from suites.gpu(field, scale)
+            gpus = [device.name for device in field.devices if device is not cpu]
+            yield from process_cases.device_cases(folder, gpus, scale, field.only)
         for entries in {"quick": [10**5], "formats": [10**6, 10**7]}.get(name, []):
             yield from file_cases.file_cases(entries, folder, field.only)
         if name == "commands":
@@ -74,6 +81,8 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
     from spcli.bench import measure, op_cases, report
     from spcli.commands.devices import hardware
 
+    if saved := options["report"] and OutputPath(options["report"]):
+        saved.check_holds_no_tensor()
     described, _ = hardware()
     devices = [open_device(x) for x in options["device"] or [own["device"] for own in described]]
     timed = {device.name: device for device in (cpu, *devices)}
@@ -85,34 +94,35 @@ def _run(cases: Callable[[Any], Iterable[Any]], options: dict[str, Any]) -> int:
         progress.activity = lambda: printable(
             f"timing, after {rows[-1]['case']}" if rows else "timing"
         )
-    for case in cases(
-        op_cases.Field(devices, options["peers"], options["only"], options.get("blow_up", ()))
-    ):
-        if options["only"] in case.name:
-            measured = measure.measure(case, options["repeat"], bandwidths)
-            rows += measured.rows
-            failed_peers += measured.failed_peers
-    if not rows:
-        raise Refusal(
-            f"no case has {options['only']!r} in its name; check the --suite, or leave out --only"
-        )
-
     used = [
         x | {"copy_bytes_per_second": bandwidths[x["device"]]}
         for x in described
         if x["device"] in timed
     ]
-    outcome: dict[str, Any] = {
-        "results": rows,
-        "failed_peers": failed_peers,
-        "summary": report.summary(rows),
-        "versions": _versions(),
-    }
-    outcome |= {
-        "hardware": {"devices": used, "threads": cpu.threads, "system": platform.platform()}
-    }
-    outcome["compile_seconds"] = sum(device.compile_seconds for device in timed.values())
-    answer(as_json(outcome) if options["json"] else report.tables(outcome))
+
+    def outcome() -> dict[str, Any]:
+        return {
+            "results": rows,
+            "failed_peers": failed_peers,
+            "summary": report.summary(rows),
+            "versions": _versions(),
+            "hardware": {"devices": used, "threads": cpu.threads, "system": platform.platform()},
+            "compile_seconds": sum(device.compile_seconds for device in timed.values()),
+        }
+
+    field = op_cases.Field(devices, options["peers"], options["only"])
+    for case in cases(field._replace(own_files=options.get("blow_up", ()))):
+        if options["only"] in case.name:
+            measured = measure.measure(case, options["repeat"], bandwidths)
+            rows += measured.rows
+            failed_peers += measured.failed_peers
+            if saved:
+                saved.write_chunks([as_json(outcome()).encode()])
+    if not rows:
+        raise Refusal(
+            f"no case has {options['only']!r} in its name; check the --suite, or leave out --only"
+        )
+    answer(as_json(outcome()) if options["json"] else report.tables(outcome()))
     return 1 if measure.mismatches(rows) else 0
 
 
@@ -160,7 +170,9 @@ def _run_suite(**options: Any) -> int | None:
         return None
     if options["blow_up"] and options["suite"] != "large":
         raise Refusal("--blow-up goes with --suite large")
-    return _run(lambda field: _suite(options["suite"], field), options)
+    if options["scale"] and options["suite"] != "gpu":
+        raise Refusal("--scale goes with --suite gpu")
+    return _run(lambda field: _suite(options["suite"], field, options["scale"] or 1), options)
 
 
 OPTIONS = [
@@ -168,6 +180,7 @@ OPTIONS = [
     option("--device", multiple=True, metavar="D", help="May be repeated.  [default: all]"),
     flag("--peers", help="Add MKL, GraphBLAS, PyTorch and cuSPARSE, where installed."),
     option("--repeat", type=click.IntRange(1), default=5, metavar="N", help="[default: 5]"),
+    option("--report", metavar="FILE", help="Write the JSON to this file too, after every case."),
     *(JOIN, JSON, THREADS, QUIET),
 ]
 SUITE = option("--suite", type=click.Choice(SUITES), default="quick", help="[default: quick]")
@@ -177,11 +190,14 @@ BLOW_UP = option(
     metavar="FILE",
     help="Add this pattern, enlarged, to the large suite.",
 )
+SCALE = option(
+    "--scale", type=click.FloatRange(1e-3), metavar="X", help="Times the sizes of the gpu suite."
+)
 
 command = ForAnyCall(
     "bench",
     _run_call,
-    [SUITE, BLOW_UP, *OPTIONS],
+    [SUITE, BLOW_UP, SCALE, *OPTIONS],
     help=HELP,
     example="spcli bench matmul a.mtx b.mtx --peers",
     words="[OP ARGS...]",

@@ -11,7 +11,7 @@ from spcli.kernels import open_device
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal, show_bytes
-from spcli.kernels.gpu.device import count_gpus, describe_gpu
+from spcli.kernels.gpu.cards import count_gpus, describe_gpu
 
 
 def hardware() -> tuple[list[dict[str, Any]], str]:

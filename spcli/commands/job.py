@@ -99,7 +99,7 @@ class Job:
         report |= {"auto": session.resources.device == "auto", "blocks": session.watch.blocks}
         report |= {"operands": [operand.facts() for operand in operands], "result": result}
         report |= {"steps": session.watch.step_figures(), "seconds": session.watch.figures()}
-        report |= self.counts
+        report |= {"steps_on_cpu": session.watch.steps_on_cpu} | self.counts
         if self.report:
             self.report.write_chunks([as_json(report).encode()])
         if self.options["timing"] or not self.is_quiet:

@@ -6,20 +6,17 @@ allocates, and is cut shorter. No result depends on where the cuts fall.
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Protocol
 
 from spcli.engine.blocks import Piece, Rows
 from spcli.engine.budget import LEAST_ROOM
 from spcli.engine.cuts import HEADROOM, READING
 from spcli.engine.observer import Observer
-from spcli.engine.tasks import Apply, Done, Instruction, Read, Take, Task, TurnBack, run_task
+from spcli.engine.tasks import Apply, Done, Instruction, Read, Take, Task, TurnBack
 from spcli.engine.values import Deferred, Value
-from spcli.kernels.device import Device
-from spcli.kernels.errors import TooLarge
+from spcli.kernels.errors import DeviceFull, TooLarge
 from spcli.kernels.kernel import Array
 from spcli.kernels.spec import working_bytes
-from spcli.kernels.tensor import Tensor
 
 BLOCKS_AT_ONCE = 3  # one is computed while another is converted and written
 LARGEST_BLOCK = 1 << 27  # bytes, unless the whole operands are larger; more would be no faster
@@ -40,6 +37,10 @@ class Chain:
         self._collect(value)
         step = value.content
         self.length = value.spec.shape[step.cut.place if isinstance(step, Deferred) else 0]
+
+    @property
+    def steps(self) -> list[Deferred]:
+        return [value.content for value in self.workspaces if isinstance(value.content, Deferred)]
 
     def _collect(self, value: Value) -> None:
         if not isinstance(step := value.content, Deferred):
@@ -99,29 +100,15 @@ class Assembler:
 class Workers(Protocol):
     """Who runs the tasks of one pass."""
 
-    in_flight: int  # tasks at a time
     least_blocks: int
     sources: Sequence[Rows]
 
+    @property
+    def in_flight(self) -> int:
+        """Tasks at a time."""
+
     def submit(self, task: Task) -> Callable[[], Done]:
         """Gives a call that waits for the task, or raises TooLarge."""
-
-
-class ThisProcess:
-    in_flight = 1
-
-    def __init__(
-        self, wholes: list[Tensor], sources: Sequence[Rows], device: Device, least_blocks: int
-    ):
-        self.wholes, self.sources, self.device = wholes, sources, device
-        self.least_blocks = least_blocks
-
-    def _run(self, task: Task) -> Done:
-        blocks = {read: self.sources[read.source].block(read.part) for read in task.reads()}
-        return run_task(task, self.wholes, blocks, self.device)
-
-    def submit(self, task: Task) -> Callable[[], Done]:
-        return partial(self._run, task)
 
 
 class Pass:
@@ -156,7 +143,8 @@ class Pass:
             part = rest[: self.length]
             assembler = Assembler(self.chain)
             assembler.rows(self.chain.value, part)
-            task = Task(assembler.instructions, self.allowance if len(part) > 1 else self.utmost)
+            allowance = self.allowance if len(part) > 1 else self.utmost
+            task = Task(assembler.instructions, allowance, len(rest) / len(part) - 1)
             blocks = (self.workers.sources[source].spec_of(rows) for source, rows in task.reads())
             if (size := READING * sum(map(working_bytes, blocks))) <= task.allowance:
                 return part, task, size
@@ -166,6 +154,8 @@ class Pass:
         if len(part) == 1:
             raise refusal
         self._scale(len(part), min(refusal.available / refusal.size, 0.9))
+        if isinstance(refusal, DeviceFull):  # which the allowance knows nothing of
+            self.longest = self.length
 
     def pieces(self, rest: range) -> Iterator[Piece]:
         pending = deque[tuple[range, int, Callable[[], Done]]]()

@@ -93,7 +93,8 @@ def _on_worker(
             for read in task.reads():
                 if read not in blocks:
                     blocks[read] = shared.files[read.source].block(read.part)
-            return run_task(task, shared.resident, blocks, device)
+            with device.working():
+                return run_task(task, shared.resident, blocks, device)
         except Refusal as refusal:
             return refusal if isinstance(refusal, TooLarge) else Refusal(str(refusal))
 

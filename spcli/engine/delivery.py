@@ -1,5 +1,6 @@
 """A value as the stream of blocks that a writer takes."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ from spcli.engine.spill import SpilledRows
 from spcli.engine.storage import Storage
 from spcli.engine.values import Deferred, Value
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.errors import DeviceFull
 from spcli.kernels.layout import to_layout
 from spcli.kernels.spec import WORD, working_bytes
 from spcli.kernels.tensor import Dense, Tensor
@@ -89,6 +91,17 @@ def _within(
         del block
 
 
+def _on_host(storage: Storage, tensor: Tensor, layout: str | None) -> Tensor:
+    """A card converts it first, if it has the room."""
+    with contextlib.suppress(DeviceFull), tensor.device.working():
+        tensor, layout = to_layout(tensor, layout) if layout else tensor, None
+    if tensor.device is not cpu:
+        with storage.observer.phase("download"):
+            cpu.require(tensor.nbytes)
+            tensor = tensor.on(cpu)
+    return to_layout(tensor, layout) if layout else tensor
+
+
 def blocks_in(storage: Storage, value: Value, layout: str | None) -> Iterable[Tensor]:
     """On the host, and in this layout if one is given. They can be read once."""
     if not value.spec.cells or not value.spec.shape:
@@ -98,12 +111,7 @@ def blocks_in(storage: Storage, value: Value, layout: str | None) -> Iterable[Te
         is_ready = tensor.layout == (layout or tensor.layout) and not isinstance(tensor, Dense)
         converting = 2 * pointers + (0 if is_ready else working_bytes(tensor))
         if converting <= max(storage.free, LEAST_ROOM) or not tensor.cells:
-            tensor = to_layout(tensor, layout) if layout else tensor
-            if tensor.device is not cpu:
-                with storage.observer.phase("download"):
-                    cpu.require(tensor.nbytes)
-                    tensor = tensor.moved(tensor.device.download)
-            return [tensor]
+            return [_on_host(storage, tensor, layout)]
     blocks: Iterator[Tensor] = (block for _, block in storage.blocks(value))
     observer = storage.observer
     if storage.devices.name == "cpu":  # the next block is computed while one is written

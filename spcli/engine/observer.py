@@ -19,6 +19,9 @@ class Observer:
     def track(self, device: Device) -> None:
         """The work goes on on this device."""
 
+    def lacked_room(self, origin: Origin) -> None:
+        """A step runs on the CPU, since the card cannot hold it."""
+
     def step_ran(self, origin: Origin, result: Spec) -> None:
         """A step has run, or has joined a chain that will."""
 

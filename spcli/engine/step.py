@@ -1,16 +1,19 @@
 """Running one step: whole if it fits, and otherwise in the fastest way that does."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 from spcli.engine.blocks import MemoryRows, Piece, Rows, placed_entries
 from spcli.engine.cuts import Cut, Way, cuts, ways, whole_need
+from spcli.engine.device_choice import ROOM
 from spcli.engine.plan import Step, described
 from spcli.engine.storage import Storage
 from spcli.engine.tasks import forward
 from spcli.engine.values import Deferred, Value
 from spcli.formats.stored import Entries
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Explained, Refusal, TooLarge
+from spcli.kernels.device import Device
+from spcli.kernels.errors import DeviceFull, Explained, Refusal, TooLarge
 from spcli.kernels.limits import limited
 from spcli.kernels.ops.base import Op
 from spcli.kernels.spec import Spec
@@ -83,19 +86,31 @@ class StepRun:
             return self.accumulated()
         return self.moved() if way.kind == "move" else self.whole_after_evicting()
 
-    def whole(self, memory: int) -> Rows:
-        """With all inputs in memory. `memory` is for a result of unforeseen size."""
-        storage = self.storage
-        operands = self.tensors
-        device = storage.devices.open(self.op, operands)
-        for number, value in enumerate(self.inputs):
+    def whole(self, memory: int) -> Rows | Deferred:
+        """With all inputs in memory. `memory` is for a result of unforeseen size.
+
+        What a card cannot hold goes through it in blocks of rows, or else runs on the CPU.
+        """
+        device = self.storage.devices.open(self.op, self.tensors)
+        with contextlib.suppress(DeviceFull):
+            return self.whole_on(device, memory)
+        self.storage.clear_card()
+        for cut in cuts(self.op, self.specs):
+            if cut.is_by_rows and device.has_room(ROOM * cut.need(self.op, self.specs)):
+                return self.deferred(cut)
+        self.storage.observer.lacked_room(self.origin)
+        return self.whole_on(cpu, memory)
+
+    def whole_on(self, device: Device, memory: int) -> Rows:
+        observer = self.storage.observer
+        device.require(sum(x.nbytes for x in self.tensors if x.device is not device))
+        for value in self.inputs:
             if (tensor := value.tensor) is not None and tensor.device is not device:
-                with storage.observer.phase("upload"):
-                    value.put(MemoryRows(tensor.moved(device.upload)))  # and there it stays
-            operands[number] = value.tensor or operands[number]
+                with observer.phase("upload"), device.working():
+                    value.put(MemoryRows(tensor.on(device)))  # and there it stays
         with limited(memory=memory):
-            result, seconds = forward(self.op, operands, self.origin, device)
-        storage.observer.step_took(self.origin, seconds)
+            result, seconds = forward(self.op, self.tensors, self.origin, device)
+        observer.step_took(self.origin, seconds)
         return MemoryRows(result)
 
     def load_if_they_fit(self) -> bool:
@@ -126,7 +141,7 @@ class StepRun:
             return None  # the budget decides how it is cut
         return next((cut for cut in cuts(op, specs) if cut.is_by_rows), None)
 
-    def try_whole(self) -> Rows | None:
+    def try_whole(self) -> Rows | Deferred | None:
         """None if the result turns out too large, which shows before it is allocated."""
         if (spare := self.storage.free - self.op.memory(self.tensors)) < 0:
             return None
@@ -136,7 +151,7 @@ class StepRun:
             self.least_bytes = refusal.size
             return None
 
-    def whole_after_evicting(self) -> Rows:
+    def whole_after_evicting(self) -> Rows | Deferred:
         operands = [self.storage.in_memory(value, keep=self.inputs) for value in self.inputs]
         self.storage.make_room(self.resources.room, keep=self.inputs)
         need = sum(x.nbytes for x in operands) + self.op.memory(operands)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from spcli.engine import sort
 from spcli.engine.blocks import FileRows, MemoryRows, Piece, Rows, gathered, placed_entries, widened
 from spcli.engine.budget import Resources
-from spcli.engine.chain import Chain, Pass, ThisProcess, Workers
+from spcli.engine.chain import Chain, Pass, Workers
 from spcli.engine.device_choice import DeviceChoice
 from spcli.engine.expression import Input, Origin
+from spcli.engine.local import ThisProcess
 from spcli.engine.observer import Observer
 from spcli.engine.spill import SpilledRows, spill
 from spcli.engine.values import Deferred, Ledger, Value
@@ -20,7 +21,7 @@ from spcli.formats.blame import blamed
 from spcli.formats.spool import require_disk
 from spcli.formats.stored import Entries, Stored
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Explained, Refusal, TooLarge
+from spcli.kernels.errors import DeviceFull, Explained, Refusal, TooLarge
 from spcli.kernels.primitives.rearrange import permute
 from spcli.kernels.spec import Spec, like
 from spcli.kernels.tensor import Axes, Tensor
@@ -99,6 +100,13 @@ class Storage:
             if self.free < size and value.nbytes >= WORTH_EVICTING and value not in keep:
                 self.evict(value)
 
+    def clear_card(self) -> None:
+        """Bring all values back to the host."""
+        with self.observer.phase("download"):
+            for value in self.ledger.values:
+                if (tensor := value.tensor) is not None and tensor.device is not cpu:
+                    value.put(MemoryRows(tensor.on(cpu)))
+
     def evict(self, value: Value) -> None:
         value.put(spill(self._pass(Chain(value), self.free), value.spec))
 
@@ -114,11 +122,8 @@ class Storage:
                 self.cluster = Cluster(self.resources.scheduler, self.resources.threads)
         if self.cluster and own.workspaces:
             return self.cluster.workers_for(wholes, sources, self.devices.name)
-        device = self.devices.open() if own.workspaces else cpu
-        wholes = [tensor.moved(device.upload) for tensor in wholes]
-        return ThisProcess(
-            wholes, sources, device, self.cluster.least_blocks if self.cluster else 1
-        )
+        least_blocks = self.cluster.least_blocks if self.cluster else 1
+        return ThisProcess(own, wholes, sources, self.devices, least_blocks)
 
     def _pass(self, own: Chain, free: int) -> Iterator[Piece]:
         workers, reserved = self._workers(own), max(own.workspaces.values(), default=0)
@@ -126,6 +131,8 @@ class Storage:
         going = Pass(own, workers, free - reserved, self.resources.utmost - needed, self.observer)
         try:
             yield from going.pieces(range(own.length))
+        except DeviceFull as refusal:
+            raise Explained(f"a single row is too large: {refusal}") from None
         except TooLarge as refusal:
             size = needed + refusal.size + max(0, going.utmost - refusal.available)
             step = own.value.content

@@ -62,6 +62,7 @@ class Task(NamedTuple):
 
     instructions: list[Instruction]
     allowance: int  # bytes
+    later_blocks: float  # of this length, in the rest of the pass
 
     def reads(self) -> list[Read]:
         return [instruction for instruction in self.instructions if isinstance(instruction, Read)]
@@ -79,7 +80,8 @@ def forward(
     """A step's result, and the seconds that it took beside compiling."""
     began = time.perf_counter() - device.compile_seconds
     try:
-        result = op.forward(operands)
+        with device.working():
+            result = op.forward(operands)
     except (TooLarge, Explained):
         raise
     except Refusal as refusal:
@@ -103,10 +105,10 @@ def run_task(
     peak = held = sum(block.nbytes for block in blocks.values())
     for instruction in task.instructions:
         if isinstance(instruction, Read):
-            slots.append(blocks[instruction].moved(device.upload))
+            slots.append(blocks[instruction].on(device))
             continue
         if isinstance(instruction, Apply):
-            operands = [slots[slot].moved(device.upload) for slot in instruction.slots]
+            operands = [slots[slot].on(device) for slot in instruction.slots]
             need = held + max(0, instruction.op.memory(operands) - instruction.workspace)
         else:
             need = held + REARRANGING * working_bytes(slots[instruction.slot])

@@ -16,6 +16,7 @@ from spcli.formats.blame import explained
 from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT, PIPE_FORMAT, Format
 from spcli.formats.spool import require_disk
 from spcli.formats.writing import Destination, Drafts
+from spcli.kernels.cpu.device import cpu
 from spcli.kernels.errors import Refusal, TooLarge, show_bytes
 from spcli.kernels.layout import csr_pays
 from spcli.kernels.ops.convert import Convert
@@ -129,7 +130,7 @@ class Result:
         stream = Stream(shape, value.spec.dtype, nnz, layout, (), delivery.is_all_true(value))
         if layout != "coo" and layout != "dense":
             rows = value.spec._replace(nnz=0).cells // max(1, value.spec.shape[-1])
-            storage.devices.open().require(8 * rows, f"the pointer array for {rows:,} rows")
+            cpu.require(8 * rows, f"the pointer array for {rows:,} rows")
         if is_large:
             self._check_room(self._least_bytes(stream), f"a result of {nnz:,} entries")
         if self.out.settled_format.is_text and not self.is_preview:  # any layout prints the same

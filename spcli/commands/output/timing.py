@@ -34,6 +34,7 @@ class Stopwatch(Observer):
         self._phase, self._compiled = "startup", cpu.compile_seconds
         self._thread = threading.current_thread()
         self._ahead = 0.0  # seconds of computing that overlap the writing
+        self.steps_on_cpu: list[str] = []  # for lack of room on the card
         self.blocks = 1  # in the longest pass
         self._step_seconds: dict[Origin, float] = defaultdict(float)
         self._step_results: dict[Origin, Spec] = {}
@@ -42,6 +43,10 @@ class Stopwatch(Observer):
         if device not in self.devices:
             self.devices.append(device)
             self._compiled += device.compile_seconds
+
+    def lacked_room(self, origin: Origin) -> None:
+        if origin.text not in self.steps_on_cpu:
+            self.steps_on_cpu.append(origin.text)
 
     def step_ran(self, origin: Origin, result: Spec) -> None:
         self._step_results[origin] = result
@@ -108,6 +113,8 @@ def _title(report: dict[str, Any]) -> str:
         title += ", 1 thread" if report["threads"] == 1 else f", {report['threads']} threads"
     if report["blocks"] > 1:
         title += f", in {report['blocks']:,} blocks"
+    if report["steps_on_cpu"]:
+        title += f"; {', '.join(report['steps_on_cpu'])} on the cpu, for lack of room"
     return f"{title} (chosen by --device auto)" if report["auto"] else title
 
 

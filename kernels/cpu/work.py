@@ -1,10 +1,9 @@
-"""C = A @ B for sparse matrices: the part that both devices share."""
+"""How much work each row of a sparse product is, by which the CPU shares it out."""
 
 import numpy as np
 
-from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, kernel
-from spcli.kernels.primitives.rows import claim_entries, entry_bytes, running_total
+from spcli.kernels.primitives.rows import running_total
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.tensor import Csr
 
@@ -25,29 +24,10 @@ def measure_rows(
         least_lengths[row] = longest
 
 
-def measure_by_rows(a: Csr, b: Csr) -> tuple[Array, Array]:
-    """`Device.measure_product`, where one thread takes the whole of a row."""
+def measure(a: Csr, b: Csr) -> tuple[Array, int]:
+    """The running total of scalar products by row, and a lower bound on the entries of A @ B."""
     device = a.device
     products, least_lengths = device.empty(a.rows, np.int64), device.empty(a.rows, np.int64)
     patterns = a.indptr, a.columns, b.indptr
     device.launch(measure_rows, a.rows + a.nnz, a.rows, *patterns, products, least_lengths)
-    return products, least_lengths
-
-
-def measure(a: Csr, b: Csr) -> tuple[Array, int]:
-    """The running total of scalar products by row, and a lower bound on the entries of A @ B."""
-    products, least_lengths = a.device.measure_product(a, b)
     return running_total(products), int(least_lengths.sum())
-
-
-def product_holder(b: Csr, entries: int) -> Device:
-    """The device with room for so many entries of A @ B. Refuses if there is none."""
-    holder = b.device.holder(entries * entry_bytes(b))
-    claim_entries(b, entries, holder)
-    return holder
-
-
-def spgemm(a: Csr, b: Csr) -> Csr:
-    work, least_entries = measure(a, b)
-    product_holder(b, least_entries)  # a hopeless product is refused without counting it
-    return a.device.spgemm(a, b, work)
