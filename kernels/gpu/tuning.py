@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Tuning(NamedTuple):
-    """Measured on an H100. The tests make them tiny, so that small tensors take every path."""
+    """The tests make them tiny, so that small tensors take every path."""
 
     warp: int = 32
     threads: int = 256  # in a block

@@ -114,19 +114,17 @@ def _format_cases(name: str, title: str, tensor: Tensor, folder: str) -> Iterato
     def write_ours() -> None:
         write_file(ours, Stream.of(tensor), bool(compress))
 
-    def size(path: str) -> dict[str, float]:
-        return {"file_bytes": os.path.getsize(path)}
+    def writer(name: str, run: Callable[[], None], path: str) -> Engine:
+        """It writes a new file. In replacing one, spcli would wait for the disk and a peer not."""
+
+        def size() -> dict[str, float]:
+            return {"file_bytes": os.path.getsize(path)}
+
+        return Engine(name, run, lambda _: load(path), probe=size, prepare=partial(os.remove, path))
 
     if suffix != "mat":
-        engines = [
-            Engine(OURS, write_ours, lambda _: load(ours), probe=partial(size, ours)),
-            Engine(
-                "scipy",
-                partial(write, theirs, peer),
-                lambda _: load(theirs),
-                probe=partial(size, theirs),
-            ),
-        ]
+        write_theirs = partial(write, theirs, peer)
+        engines = [writer(OURS, write_ours, ours), writer("scipy", write_theirs, theirs)]
         yield Case(f"write {title}", "write", "writing", engines, tensor.nnz)
     write(theirs, peer)  # the case above may not have run
     yield _reading_case(title, theirs, read, tensor.nnz)

@@ -13,7 +13,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Tensor
 
-# Measured on an H100, and rounded towards the CPU.
+# Rough costs, on the side of the CPU: they have not been measured on a card.
 GPU_STARTUP_SECONDS = 1.5
 COMPILING_SECONDS = 2.0  # of a first run
 TRANSFER_BYTES_PER_SECOND = 5e9
