@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,6 @@ from spcli.kernels.tensor import MAX_RANK, Axes, Shape, Tensor
 KIND = "Binsparse"
 VERSION = "0.1.0"
 ARRAY_NAMES = r"values|fill_value|(indices|pointers_to)_\d+"
-
-Field = TypeVar("Field")
 
 
 class Level(NamedTuple):
@@ -110,7 +108,7 @@ class Values(FileArray):
         return self.dataset.reading_bytes + (self.nbytes if is_copied else 0)
 
 
-def _field(parent: object, kind: type[Field], *names: str) -> Field:
+def _field[Field](parent: object, kind: type[Field], *names: str) -> Field:
     """A part of the header, under the first of these names that it has."""
     present = [parent[name] for name in names if name in parent] if isinstance(parent, dict) else []
     if not present or not isinstance(present[0], kind):

@@ -9,8 +9,7 @@ from spcli.kernels.errors import Explained, Refusal
 # The libraries that are handed a file's bytes. On damaged ones they raise errors of every kind.
 DECODERS = (
     *("h5py", "numpy.lib._format_impl", "numpy.lib.format", "json", "struct", "pyarrow"),
-    *("zipfile", "tarfile", "isal", "igzip_lib", "zlib", "_lzma", "_zstd"),
-    *("_compression", "compression", "backports.zstd"),
+    *("zipfile", "tarfile", "isal", "igzip_lib", "zlib", "_lzma", "_zstd", "compression"),
 )
 
 

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
 
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.limits import limits
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def affordable_threads(thread_bytes: int) -> int:
     return max(1, min(cpu.threads, limits().scratch // thread_bytes))
 
 
-def map_within_scratch(
+def map_within_scratch[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], thread_bytes: int
 ) -> Iterator[Result]:
     """As `cpu.map`, where a thread and the items that wait for it take so many bytes.

@@ -1,10 +1,8 @@
 """Recognising and opening gzip, bzip2, xz and Zstandard around a whole file."""
 
-import sys
 from importlib import import_module
 from typing import Any
 
-ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 # pzstd starts with a frame that readers skip. Such a frame has one of 16 magic numbers.
 ZSTD_SKIPPABLE = tuple(bytes([first, 0x2A, 0x4D, 0x18]) for first in range(0x50, 0x60))
 
@@ -13,7 +11,7 @@ CODECS: dict[str, tuple[tuple[bytes, ...], str]] = {
     "gz": ((b"\x1f\x8b",), "isal.igzip"),
     "bz2": ((b"BZh",), "bz2"),
     "xz": ((b"\xfd7zXZ\x00",), "lzma"),
-    "zst": ((b"\x28\xb5\x2f\xfd", *ZSTD_SKIPPABLE), ZSTD),
+    "zst": ((b"\x28\xb5\x2f\xfd", *ZSTD_SKIPPABLE), "compression.zstd"),
 }
 
 

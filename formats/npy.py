@@ -18,7 +18,6 @@ from spcli.kernels.stream import Stream
 from spcli.kernels.tensor import DType, Shape
 
 LONGEST_HEADER = 10240  # NumPy refuses longer ones
-_parsing = threading.Lock()  # NumPy reads a header with `ast`, which in Python 3.11 threads break
 
 
 class Content:
@@ -48,8 +47,7 @@ class NpyArray(FileArray):
         file = io.BytesIO(content.read_at(0, LONGEST_HEADER))
         old = npy_format.read_magic(file) == (1, 0)
         read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-        with _parsing:
-            self.shape, self.column_major, self.dtype = read(file)
+        self.shape, self.column_major, self.dtype = read(file)
         self.start = file.tell()
         self._lock, self._whole = threading.Lock(), None
 

@@ -1,7 +1,7 @@
 """Value types: promotion, integer arithmetic that never wraps, and checked casts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
 from spcli.kernels.spec import Shaped
 from spcli.kernels.tensor import DType, Number, Tensor
-
-AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 
 DTYPE_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -45,7 +43,7 @@ def widest(dtype: DType) -> DType:
     return INT64 if is_integral(dtype) else np.result_type(dtype, FLOAT64)
 
 
-def astype(tensor: AnyTensor, dtype: DType) -> AnyTensor:
+def astype[AnyTensor: Tensor](tensor: AnyTensor, dtype: DType) -> AnyTensor:
     """Convert the values as C would: integers wrap."""
     values = tensor.values
     if isinstance(tensor, Number) and isinstance(tensor.number, int) and dtype == INT64:
@@ -70,7 +68,7 @@ def agrees(exact: Array, estimate: Array) -> bool:
     return bool((abs(estimate - exact.astype(FLOAT64)) < float(WRAP // 2)).all())
 
 
-def arithmetic(
+def arithmetic[AnyTensor: Tensor](
     compute: Callable[..., AnyTensor],
     operands: Sequence[Tensor],
     bound: Callable[..., int],

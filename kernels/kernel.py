@@ -10,23 +10,22 @@ subset of Python that both compilers accept.
 
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, Any]  # NumPy's, or CuPy's
-Scalar: TypeAlias = Any  # an element of an Array
-Kernel: TypeAlias = Callable[..., Any]
-Function = TypeVar("Function", bound=Kernel)
+type Array = np.ndarray[Any, Any]  # NumPy's, or CuPy's
+type Scalar = Any  # an element of an Array
+type Kernel = Callable[..., Any]
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Kernel](function: Function) -> Function:
     """Mark a function for compilation."""
     vars(function)["reassociate"] = False
     return function
 
 
-def reassociating_kernel(function: Function) -> Function:
+def reassociating_kernel[Function: Kernel](function: Function) -> Function:
     """Mark a kernel whose sums the compiler may reorder, so that they use vector registers."""
     vars(function)["reassociate"] = True
     return function

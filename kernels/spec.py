@@ -1,7 +1,7 @@
 """What is known of a tensor before its data is there."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from spcli.kernels.tensor import DType, PythonNumber, Shape, Tensor, index_dtype, pointer_limit
 
@@ -53,7 +53,7 @@ class Spec(NamedTuple):
         return self.nnz * entry + rows * WORD
 
 
-Shaped: TypeAlias = Spec | Tensor  # both have shape, ndim, cells, dtype, is_dense, nnz and number
+type Shaped = Spec | Tensor  # both have shape, ndim, cells, dtype, is_dense, nnz and number
 
 
 def spec_of(tensor: Shaped) -> Spec:

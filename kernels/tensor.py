@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from spcli.kernels.device import Device, device_of
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
 
-Shape: TypeAlias = tuple[int, ...]
-Axes: TypeAlias = tuple[int, ...]
-DType: TypeAlias = np.dtype[Any]
-PythonNumber: TypeAlias = int | float | complex
+type Shape = tuple[int, ...]
+type Axes = tuple[int, ...]
+type DType = np.dtype[Any]
+type PythonNumber = int | float | complex
 
 MAX_RANK = 32
 INDEX_LIMIT = 1 << 63  # every axis is shorter than this
@@ -174,5 +174,5 @@ class Number(Dense):
         return Number(self.number, transfer)
 
 
-Sparse: TypeAlias = Coo | Csr
-Tensor: TypeAlias = Coo | Csr | Dense
+type Sparse = Coo | Csr
+type Tensor = Coo | Csr | Dense

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import textwrap
-import threading
 from functools import cache
 
 import numba
@@ -13,7 +12,6 @@ from spcli.kernels.cpu.launch import PerThread
 from spcli.kernels.kernel import is_kernel, references
 
 WORKERS = 2  # that take turns, each with scratch space of its own
-PARSING = threading.Lock()  # in Python 3.11, two threads in ast.parse can raise SystemError
 
 
 @numba.njit
@@ -58,7 +56,6 @@ def _flat(argument):
 def launch(self, kernel, work, *arguments, step=0):
     step = step or self.slice_size
     workers = [list(map(_flat, arguments)) for _ in range(WORKERS)]
-    with PARSING:
-        compiled = checked(kernel)
+    compiled = checked(kernel)
     for number, begin in enumerate(range(0, work, step)):
         compiled(begin, min(begin + step, work), *workers[number % WORKERS])

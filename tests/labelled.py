@@ -30,7 +30,8 @@ def annotated(path, cells, genes, prefix="a", is_dense=False, drop=(), seed=0):
 
 
 def frame_of(data):
-    return data.to_df()
+    cells = data.X.toarray() if sp.issparse(data.X) else data.X
+    return pd.DataFrame(cells, data.obs_names, data.var_names, copy=True)
 
 
 def assert_equal(got, expected, order_of_columns=True):

@@ -206,7 +206,7 @@ def test_reductions_agree_with_their_scripts(folder):
 
 
 def test_a_blown_up_file_is_a_kronecker_product(folder, refused):
-    own = scipy.io.mmread("a.mtx").toarray() != 0
+    own = scipy.io.mmread("a.mtx", spmatrix=False).toarray() != 0
     side = max(own.shape)
     cells = scipy_peer.to_scipy(inputs.matrix("kron a.mtx", 30 * int(own.sum()))).toarray() != 0
     blocks = cells.reshape(10, side, 10, side).swapaxes(1, 2)[..., : len(own), : own.shape[1]]

@@ -61,7 +61,7 @@ def test_installed_copy_is_whole_and_runs_the_main_job(shell, folder, lines_for,
 
     for name, installed in PACKAGES.items():
         for module in (ROOT / name).rglob("*"):
-            if module.suffix in (".py", ".cu"):
+            if module.suffix in (".py", ".cu", ".cuh"):
                 assert (folder / "site" / installed / module.relative_to(ROOT / name)).exists()
     settings = "PYTHONPATH=site PYTHONPROFILEIMPORTTIME=1 HOME=/dev/null SPCLI_CACHE_DIR="
     assert "llvmlite" not in shell(f"{settings} site/bin/spcli matmul a.mtx b.mtx -o c.mtx").err

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.io
 from conftest import SAMPLES
+from labelled import frame_of
 from test_recipes import commands_of
 
 from spcli.bench import label_cases
@@ -23,7 +24,7 @@ def cells_by_genes(day):
     def listed(name):
         return pd.read_csv(f"{day}/{name}.tsv.gz", sep="\t", header=None)[0].to_numpy()
 
-    counts = scipy.io.mmread(f"{day}/matrix.mtx.gz").toarray().T
+    counts = scipy.io.mmread(f"{day}/matrix.mtx.gz", spmatrix=False).toarray().T
     return pd.DataFrame(counts, listed("barcodes"), listed("features"))
 
 
@@ -40,7 +41,7 @@ def test_from_a_10x_folder(recipe):
     got = ad.read_h5ad("cells.h5ad")
     assert 0 < got.n_obs < 40 and 0 < got.n_vars < 300
     expected = np.log1p(x.div(x.sum(axis=1), axis=0) * 1e4).astype(np.float32)
-    pd.testing.assert_frame_equal(got.to_df(), expected)
+    pd.testing.assert_frame_equal(frame_of(got), expected)
     assert list(got.var.gene_symbols) == [f"GENE{int(name[4:])}" for name in got.var_names]
 
 
@@ -49,7 +50,7 @@ def test_merge_samples(recipe):
     days = {day: ad.AnnData(cells_by_genes(day)) for day in ("day1", "day2")}
     expected = ad.concat(days, join="outer", label="source", index_unique="-", fill_value=0)
     got = ad.read_h5ad("merged.h5ad")
-    pd.testing.assert_frame_equal(got.to_df(), expected.to_df())
+    pd.testing.assert_frame_equal(frame_of(got), frame_of(expected))
     pd.testing.assert_frame_equal(got.obs, expected.obs)
 
 

@@ -44,7 +44,9 @@ def test_members_of_one_file(spcli):
     spcli("eval B=A*2;A*3 A=all.h5:old --save B=all.h5:b -o all.h5:c")
     for member, factor in {"old": 1, "b": 2, "c": 3}.items():
         spcli(f"convert all.h5:{member} -o member.mtx")
-        np.testing.assert_array_equal(scipy.io.mmread("member.mtx").toarray(), factor * A.toarray())
+        np.testing.assert_array_equal(
+            scipy.io.mmread("member.mtx", spmatrix=False).toarray(), factor * A.toarray()
+        )
 
 
 def test_no_two_things_share_a_place(refused):

@@ -117,7 +117,7 @@ def test_residual(recipe, spcli, x_shape):
     spcli("convert x.npy -o x.mtx")
     expected = b - COUNTS @ x
     assert float(recipe("Residual").text) == pytest.approx(np.linalg.norm(expected))
-    np.testing.assert_allclose(scipy.io.mmread("residual.mtx"), expected[:, None])
+    np.testing.assert_allclose(scipy.io.mmread("residual.mtx", spmatrix=False), expected[:, None])
 
 
 def test_single_cell_preparation(recipe):

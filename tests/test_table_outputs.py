@@ -38,7 +38,7 @@ def read(path, **options):
     if path.endswith("parquet"):
         return pd.read_parquet(path)
     delimiter = "\t" if ".tsv" in path else ","
-    options |= {"float_precision": "round_trip", "keep_default_na": False}
+    options |= {"keep_default_na": False}
     return pd.read_csv(path, sep=delimiter, **options)
 
 
@@ -165,11 +165,7 @@ def test_blocks_into_a_pipe(shell, rng, to, layout):
     out = shell(f"spcli mul m.npz 2 --layout {layout} --max-memory 1M --to {to} --timing | cat")
     assert "blocks" in out.err
     content = io.BytesIO(out.out)
-    table = (
-        pd.read_csv(content, float_precision="round_trip")
-        if to == "csv"
-        else pd.read_parquet(content)
-    )
+    table = pd.read_csv(content) if to == "csv" else pd.read_parquet(content)
     if layout == "dense":
         expected = np.column_stack([np.arange(3000), 2 * matrix.toarray()])
     else:

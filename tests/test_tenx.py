@@ -100,7 +100,7 @@ def test_writing(spcli, way):
     write_folder("d")
     for _ in range(2):
         assert not spcli(f"mul d 2 -o out/ -q {way}").err
-    assert (scipy.io.mmread("out/matrix.mtx.gz") != 2 * COUNTS).nnz == 0
+    assert (scipy.io.mmread("out/matrix.mtx.gz", spmatrix=False) != 2 * COUNTS).nnz == 0
     for name in ("features", "barcodes"):
         ours, theirs = (
             pd.read_csv(f"{x}/{name}.tsv.gz", sep="\t", header=None, na_filter=False)

@@ -167,7 +167,7 @@ def test_frostt(refused, folder):
 def test_a_vector_is_a_column_to_scipy_and_a_vector_to_us(spcli, cells, layout):
     np.save("v.npy", cells)
     spcli(f"convert v.npy --layout {layout} -o v.mtx")
-    column = sp.coo_array(scipy.io.mmread("v.mtx")).toarray()
+    column = sp.coo_array(scipy.io.mmread("v.mtx", spmatrix=False)).toarray()
     assert column.tolist() == [[cell] for cell in cells]
     assert_same(load(Path("v.mtx").read_text()), (dense if layout == "dense" else sparse)(cells))
 
@@ -178,7 +178,9 @@ def test_a_vector_streams_through_matrix_market(spcli):
     for line in ("v.npz -o v.mtx", "v.mtx -o back.npz"):
         spcli(f"convert {line} --max-memory 2M --report r.json")
         assert json.loads(Path("r.json").read_text())["blocks"] > 1
-    np.testing.assert_array_equal(scipy.io.mmread("v.mtx").toarray(), cells[:, None])
+    np.testing.assert_array_equal(
+        scipy.io.mmread("v.mtx", spmatrix=False).toarray(), cells[:, None]
+    )
     np.testing.assert_array_equal(sp.load_npz("back.npz").toarray(), cells)
 
 

@@ -64,17 +64,22 @@ def text_attribute(node: Any, name: str) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def _address(node: Any) -> int:
+    """The same by every link to it. A set of nodes would hide that their errors come from h5py."""
+    return int(h5py.h5o.get_info(node.id).addr)
+
+
 def walk(group: Any, enter: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
     """Paths and nodes below a group, in the groups that `enter` accepts. A link gives None."""
-    seen, pending = {group.id}, [("", group)]
+    seen, pending = {_address(group)}, [("", group)]
     for prefix, parent in pending:
         for name in (name for name in parent if isinstance(name, str)):  # not UTF-8 otherwise
             node = (
                 parent[name] if isinstance(parent.get(name, getlink=True), h5py.HardLink) else None
             )
             yield f"{prefix}{name}", node
-            if isinstance(node, h5py.Group) and node.id not in seen and enter(node):
-                seen.add(node.id)
+            if isinstance(node, h5py.Group) and _address(node) not in seen and enter(node):
+                seen.add(_address(node))
                 pending.append((f"{prefix}{name}/", node))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-from typing import TypeAlias
 
 from spcli.formats.source import Source
 from spcli.formats.tables.dialect import Dialect, records
@@ -12,7 +11,7 @@ from spcli.kernels.errors import Refusal
 from spcli.kernels.labels.arrow import TEXT, pa, pc
 from spcli.kernels.labels.axis import Column, categorical, positions_in, sorting_order
 
-Sheet: TypeAlias = list[Column]  # of text, with any header as the first row
+type Sheet = list[Column]  # of text, with any header as the first row
 
 INTEGER = r"^(0|-?[1-9][0-9]*)$"
 DECIMAL = r"(?i)^-?((0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]{1,3})?|inf|nan)$"

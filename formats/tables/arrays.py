@@ -12,7 +12,7 @@ from spcli.formats.source import Source
 from spcli.formats.sparse_arrays import Compressed
 from spcli.formats.stored import checked_sizes
 from spcli.formats.tables.cells import Cells, NumberCells, TextCells
-from spcli.formats.tables.table import Result, Rows, Table
+from spcli.formats.tables.table import Rows, Table
 from spcli.formats.tables.text_file import THREAD_BYTES
 from spcli.kernels.errors import Refusal, show_shape
 from spcli.kernels.kernel import Array
@@ -100,7 +100,9 @@ class ArrayTable(Table):
     def __init__(self, group: Group) -> None:
         self.group, self.names, self.width = group, group.names, len(group.names)
 
-    def map(self, function: Callable[[Rows], Result], columns: Sequence[int]) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[Rows], Result], columns: Sequence[int]
+    ) -> Iterator[Result]:
         arrays = {column: self.group.array(self.names[column]) for column in columns}
         if len({x.shape for x in arrays.values()}) > 1 or len(arrays[columns[0]].shape) != 1:
             shapes = ", ".join(

@@ -9,7 +9,7 @@ from spcli.formats.buffers import map_within_scratch
 from spcli.formats.tables import split_kernels
 from spcli.formats.tables.cells import TextCells
 from spcli.formats.tables.dialect import Dialect
-from spcli.formats.tables.table import Advised, Result, Rows, Table
+from spcli.formats.tables.table import Advised, Rows, Table
 from spcli.formats.tables.text_file import THREAD_BYTES, Chunk, TextFile
 from spcli.formats.text.lines import PADDING
 from spcli.kernels.cpu.device import cpu
@@ -128,7 +128,9 @@ class TextTable(Table):
         if unclosed:
             raise unclosed
 
-    def map(self, function: Callable[[Rows], Result], columns: Sequence[int]) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[Rows], Result], columns: Sequence[int]
+    ) -> Iterator[Result]:
         def checked(rows: TextRows) -> Result:
             result, found = function(rows), rows.split()  # an earlier line's fault comes first
             if found.refusal and found.fault != split_kernels.OPEN_QUOTE:

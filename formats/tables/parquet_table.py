@@ -10,7 +10,7 @@ from spcli.formats.source import Source
 from spcli.formats.stored import complex_of
 from spcli.formats.tables.cells import Cells, NumberCells, TextCells
 from spcli.formats.tables.headers import starts_with_labels
-from spcli.formats.tables.table import Grid, Result, Rows, Table
+from spcli.formats.tables.table import Grid, Rows, Table
 from spcli.formats.tables.text_file import CHUNK, SAMPLE_LINES, THREAD_BYTES
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.cpu.device import cpu
@@ -87,7 +87,9 @@ class ParquetTable(Table):
             yield _BatchRows(batch, first, self.names)
             first += len(batch)
 
-    def map(self, function: Callable[[Rows], Result], columns: Sequence[int]) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[Rows], Result], columns: Sequence[int]
+    ) -> Iterator[Result]:
         cpu.claim(COLUMN_BYTES * len(columns), f"reading {len(columns):,} columns of Parquet")
         rows = self._rows(columns, max(LEAST_ROWS, CELLS_AT_ONCE // len(columns)))
         return map_within_scratch(function, rows, THREAD_BYTES)

@@ -3,15 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from spcli.formats.reading import listing
 from spcli.formats.tables.cells import Cells
 from spcli.formats.text.numbers import quoted
 from spcli.kernels.errors import Refusal
 from spcli.kernels.kernel import Array
-
-Result = TypeVar("Result")
 
 
 class Advised(Refusal):
@@ -46,7 +44,9 @@ class Table(ABC):
     has_apostrophes = False  # before labels that look like formulas
 
     @abstractmethod
-    def map(self, function: Callable[[Rows], Result], columns: Sequence[int]) -> Iterator[Result]:
+    def map[Result](
+        self, function: Callable[[Rows], Result], columns: Sequence[int]
+    ) -> Iterator[Result]:
         """Apply a function, on several threads, to all rows. It asks only for these columns."""
 
     def title(self, column: int) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from spcli.kernels.cpu import resources
 from spcli.kernels.cpu.launch import Signature, parameter_kind, run_slices
 from spcli.kernels.cpu.prebuilt.library import prebuilt
-from spcli.kernels.cpu.threads import Item, Result, map_on_threads, one_ahead
+from spcli.kernels.cpu.threads import map_on_threads, one_ahead
 from spcli.kernels.device import Device
 from spcli.kernels.kernel import Array, Kernel
 from spcli.kernels.limits import limits
@@ -71,11 +71,13 @@ class Cpu(Device):
         is_brief = not step and work < FEW_SLICES * self.slice_size
         run_slices(entry, work, step or self.slice_size, arguments, 1 if is_brief else self.threads)
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Apply a function on several threads. Results come in order."""
         yield from map_on_threads(function, items, self.threads)
 
-    def ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+    def ahead[Item](self, items: Iterator[Item]) -> Iterator[Item]:
         """Yield the items, while another thread makes the next."""
         return one_ahead(items)
 

@@ -6,15 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:
@@ -23,7 +20,7 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, initializer=np.seterr, initargs=("ignore",))
 
 
-def map_on_threads(
+def map_on_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
     """Apply a function to each item. Results come in order, and few wait unread."""
@@ -45,7 +42,7 @@ def map_on_threads(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def map_in_background(
+def map_in_background[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """Apply a function to one item after another, on a thread that never waits for the reader."""
@@ -57,7 +54,7 @@ def map_in_background(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items. From the third on, each is made while the one before is in use."""
     yield from islice(items, 1)
     if (item := next(items, None)) is None:

@@ -4,12 +4,12 @@ The modules here import pyarrow, so they are imported only where there are label
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from spcli.kernels.labels.axis import AxisLabels
 
-Labels: TypeAlias = "tuple[AxisLabels | None, ...]"  # for each axis; empty if none has any
-LabelReader: TypeAlias = Callable[[int], "AxisLabels | None"]  # of one axis of a file's tensor
+type Labels = tuple[AxisLabels | None, ...]  # for each axis; empty if none has any
+type LabelReader = Callable[[int], AxisLabels | None]  # of one axis of a file's tensor
 
 JOINS = ("inner", "outer", "left", "position")

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from spcli.kernels.kernel import Array
 from spcli.kernels.labels.arrow import TEXT, pa, pc
 
-Column: TypeAlias = Any  # a pyarrow.Array of bool, numbers, TEXT, or categories of one of these
-Role: TypeAlias = Literal["", "barcodes", "obs"]  # an axis that came as 10x's or AnnData's cells
+type Column = Any  # a pyarrow.Array of bool, numbers, TEXT, or categories of one of these
+type Role = Literal["", "barcodes", "obs"]  # an axis that came as 10x's or AnnData's cells
 
 ABSENT = -1  # in place of an index
 MOST_EXAMPLES = 3

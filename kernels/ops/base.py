@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -21,7 +21,6 @@ LABEL_KINDS = ("labels", "keys", "groups")  # of options that give the result la
 
 Operands = Sequence[Tensor]
 Specs = Sequence[Shaped]
-Operand = TypeVar("Operand")
 # Starts a pass. Each piece has the number of its first row. They are in order, and may share a row.
 Pieces = Callable[[], Iterable[tuple[int, Tensor]]]
 
@@ -106,7 +105,7 @@ class Op(ABC):
     def replace(self, **settings: Any) -> Self:
         return type(self)(**(self.settings | settings))
 
-    def without_options(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+    def without_options[Operand](self, operands: Sequence[Operand]) -> Sequence[Operand]:
         """The operands before those that options such as --mask add."""
         return operands[: len(operands) - len(self._tensor_options()) - self.computed_settings]
 

@@ -20,7 +20,6 @@ from spcli.kernels.ops.base import (
     Apply,
     MaskedOp,
     Op,
-    Operand,
     Operands,
     Specs,
     Step,
@@ -65,7 +64,7 @@ class Matmul(MaskedOp):
             return None
         return Select(exclude=self.exclude, top_k=self.top_k)
 
-    def excluded(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+    def excluded[Operand](self, operands: Sequence[Operand]) -> Sequence[Operand]:
         """The operands of `selection` that come after the product."""
         return operands[-1:] if self.exclude else ()
 

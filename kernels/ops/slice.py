@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from spcli.kernels.primitives.take import take
 from spcli.kernels.spec import WORD, Shaped, Spec, like, working_bytes
 from spcli.kernels.tensor import Coo, Tensor
 
-Indexer: TypeAlias = "int | slice | range | Array"
+type Indexer = int | slice | range | Array
 
 
 class Slice(Op):

@@ -22,7 +22,7 @@ from spcli.kernels.device import Device
 from spcli.kernels.ops.matmul import Matmul
 from spcli.kernels.tensor import Tensor
 
-MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "graphblas", "torch": "torch"}
+MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "suitesparse_graphblas", "torch": "torch"}
 CUPY_OPS = dict.fromkeys(("add", "sub", "transpose", "matmul"), "cusparse")
 CUPY_OPS |= dict.fromkeys(("mul", "sum"), "cupy")
 
@@ -65,33 +65,11 @@ def mkl_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
 
 
 def graphblas_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
-    if not (gb := installed("graphblas")):
-        return
+    is_suited = step.name in ("add", "mul", "transpose") or _is_plain_product(step)
+    if is_suited and installed("graphblas"):
+        from spcli.bench import graphblas
 
-    def convert(array: Any) -> Any:
-        if not scipy.sparse.issparse(array):
-            return (gb.Matrix if array.ndim == 2 else gb.Vector).from_dense(array)
-        return gb.io.from_scipy_sparse(array).wait()
-
-    def tensor(result: Any) -> Tensor:
-        if layout == "dense":
-            return from_scipy(result.to_dense(0))
-        rows, columns, values = result.to_coo()
-        return from_scipy(scipy.sparse.coo_array((values, (rows, columns)), result.shape))
-
-    if step.name not in ("add", "mul", "transpose") and not _is_plain_product(step):
-        return
-    a, b = (convert(to_scipy(x)) for x in (step.operands[0], step.operands[-1]))
-    mask = next((convert(x).S for x in step.masks()), None)
-    formulas: dict[str, Callable[[], Any]] = {
-        "add": lambda: a.ewise_add(b).new(),
-        "mul": lambda: a.ewise_mult(b).new(),
-        "transpose": lambda: a.T.new(),
-        "matmul": lambda: (a @ (b.T if step.op.transpose_b else b)).new(mask=mask),
-    }
-    yield Engine("graphblas", lambda: formulas[step.name]().wait(), tensor)
-    if step.name == "matmul" and layout != "dense" and mask is None:
-        yield Engine("graphblas", formulas[step.name], tensor, is_finished=False)
+        yield from graphblas.engines(step, layout)
 
 
 def torch_engines(step: PeerOp, layout: str, on: Device = cpu) -> Iterator[Engine]:

@@ -35,7 +35,7 @@ r = read('r.mtx')
 mmwrite(out, r @ read('a.mtx') @ r.T)
 """
 RESIDUAL = f"""{MTX}
-r = mmread('b.mtx').ravel() - mmread('a.mtx', spmatrix=False) @ mmread('x.mtx').ravel()
+r = mmread('b.mtx').ravel() - mmread('a.mtx') @ mmread('x.mtx').ravel()
 mmwrite(out, r[:, None])
 print(np.linalg.norm(r))
 """
@@ -95,7 +95,7 @@ side = 2097152
 write(out, sp.random_array((side, side), density=ENTRIES / side**2, format='csr', rng=0))
 """
 SPY = f"""{MTX}from PIL import Image
-a = mmread('a.mtx')
+a = mmread('a.mtx', spmatrix=False)
 rows, columns = (((x + 0.5) * (1024 / a.shape[0])).astype(int) for x in (a.row, a.col))
 logs = np.log1p(np.bincount(rows * 1024 + columns, minlength=2**20)).reshape(1024, -1)
 Image.fromarray(np.ceil(255 * logs / logs.max()).astype('u1')).save(out)

@@ -36,7 +36,7 @@ GRAD_HELP = """Time the gradient of an op or a program, for one operand.
 The time includes the forward steps that the gradient needs. It is checked by central differences.
 """
 PACKAGES = (
-    *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "python-graphblas"),
+    *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "suitesparse-graphblas"),
     *("torch", "sparse-dot-topn", "pyarrow", "pandas", "scanpy", "cupy-cuda12x", "cupy-cuda13x"),
 )
 SUITES = ("quick", "large", "gpu", "formats", "commands", "reductions", "recipes", "labels")

@@ -7,17 +7,15 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from spcli.kernels.errors import Explained
-
-Answer = TypeVar("Answer")
 
 PATIENCE_SECONDS = 30.0  # time for a worker to restart, or to free some memory
 CHECKS_PER_PATIENCE = 15
 
 
-def _in_background(call: Callable[[], Answer]) -> futures.Future[Answer]:
+def _in_background[Answer](call: Callable[[], Answer]) -> futures.Future[Answer]:
     """On a daemon thread, which may be abandoned. Those of a pool are joined at exit."""
     outcome: futures.Future[Answer] = futures.Future()
 
@@ -66,7 +64,7 @@ class Watchdog:
                 )
         return None
 
-    def call(self, function: Callable[[], Answer], task: str | None = None) -> Answer:
+    def call[Answer](self, function: Callable[[], Answer], task: str | None = None) -> Answer:
         """`task` is the key of the task that the function waits for, if any."""
         outcome, last_healthy = _in_background(function), time.monotonic()
         while not futures.wait([outcome], PATIENCE_SECONDS / CHECKS_PER_PATIENCE).done:
