@@ -42,9 +42,10 @@ OF_MATRICES = (
     "slice A :,@sorted.txt",
     "slice A :,1::2",
     "select A --tril 0",
+    "einsum ...ii->...i A",
 )
 BINARY = (
-    *(f"{name} A B" for name in ("add", "sub", "mul", "div", "concat", "matmul")),
+    *(f"{name} A B" for name in ("add", "sub", "mul", "div", "concat", "matmul", "kron")),
     *("concat A B --axis -1", "add A B --mask M", "select A --mask B", "select A --exclude B"),
 )
 PRODUCTS = ("--mask M", "--transpose-b --mask M", "--top-k 2", "--exclude M --top-k 2")
@@ -139,6 +140,18 @@ def run_thin_products():
         with_gradients("mul A B" if width == 1 else "matmul A B --transpose-a", 2, **files)
 
 
+def run_tensor_products():
+    """A tensor times a matrix, and MTTKRP with up to four factors."""
+    for dtype, rank in itertools.product(DTYPES, (3, 4, 5)):
+        files = {"T": operand(dtype, (SIDE,) * rank), "M": operand(dtype, (SIDE, 3), "dense")}
+        axes = "ijklm"[:rank]
+        with_gradients("einsum ...k,kr->...r T M", 2, **files)
+        for kept in axes:
+            factors = [f"{axis}r" for axis in axes if axis != kept]
+            line = f"einsum {axes},{','.join(factors)}->{kept}r T {'M ' * len(factors)}"
+            with_gradients(line, 2, **files)
+
+
 def run_large_patterns():
     """Large operands get other kernels where their patterns are scattered, regular or in runs."""
     for dtype in DTYPES:
@@ -212,6 +225,7 @@ def main():
         Path("sorted.txt").write_text("0\n2\n")
         run_ops()
         run_thin_products()
+        run_tensor_products()
         run_large_patterns()
         run_hypersparse()
         run_formats()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Explained, show_bytes
+from spcli.kernels.errors import DiskFull, show_bytes
 from spcli.kernels.limits import limits
 
 CHUNK = 1 << 20
@@ -25,7 +25,7 @@ def require_disk(size: int, what: str, folder: str | None = None) -> None:
     folder = folder or limits().spill_folder or tempfile.gettempdir()
     if size > (free := shutil.disk_usage(folder).free):
         sizes = f"{show_bytes(size)} of disk, but {show_bytes(free)} is free"
-        raise Explained(f"{what} needs at least {sizes} in {folder}")
+        raise DiskFull(f"{what} needs at least {sizes} in {folder}")
 
 
 def replay(file: BinaryIO) -> Iterator[bytes]:

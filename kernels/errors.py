@@ -7,7 +7,11 @@ class Refusal(Exception):
     """A job that cannot be done, with a message that says why."""
 
 
-class TooLarge(Refusal):
+class NoRoom(Refusal):
+    """Something too large for memory, for the disk or for a pipe."""
+
+
+class TooLarge(NoRoom):
     """Something that needs more memory than there is."""
 
     def __init__(self, message: str, size: int = 0, available: int = 0) -> None:
@@ -24,6 +28,10 @@ class DeviceFull(TooLarge):
 
 class Explained(Refusal):
     """A refusal whose message is complete: it needs no file's name before it."""
+
+
+class DiskFull(Explained, NoRoom):
+    """Its message names the folder."""
 
 
 class OperandRefusal(Refusal):

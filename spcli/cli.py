@@ -20,7 +20,7 @@ SECTIONS = {
     "Operations": tuple(OPS),
     "Whole jobs": ("eval",),
     "Gradients": ("grad", "gradcheck"),
-    "Looking at tensors and making them": ("info", "diff", "spy", "assemble", "random"),
+    "Looking at tensors and making them": ("info", "diff", "spy", "assemble", "random", "eye"),
     "Speed and hardware": ("bench", "devices"),
 }
 

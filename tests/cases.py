@@ -6,6 +6,7 @@ A case's `formula` maps Masked operands to a Masked result.
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -442,11 +443,61 @@ def select(rng, dtypes):
     return Case([a], settings, lambda a: sparse(a.cells, stored))
 
 
+def summed_products(subscripts, *operands):
+    cells = np.einsum(subscripts, *promoted(*operands))
+    if all(x.is_dense for x in operands):
+        return dense(cells)
+    return sparse(cells, np.einsum(subscripts, *(x.stored.astype(int) for x in operands)) > 0)
+
+
+def einsum(rng, dtypes):
+    """With diagonals, ellipses, axes that broadcast, and sometimes no arrow."""
+    sizes, batch = dict(zip("ijkl", random_shape(rng, 4), strict=True)), random_shape(rng, 2)
+    words, operands = [], []
+    for _ in range(pick(rng, (1, 2, 2, 3, 3, 4))):
+        letters = rng.choice(list(sizes), rng.integers(4), replace=rng.random() < 0.2)
+        own = {letter: 1 if rng.random() < 0.08 else size for letter, size in sizes.items()}
+        hidden = broadcastable(rng, batch[rng.integers(2) :]) if rng.random() < 0.12 else None
+        words.append("..." * (hidden is not None) + "".join(letters))
+        operands.append(random_masked(rng, (*(hidden or ()), *map(own.get, letters)), dtypes))
+    subscripts = ",".join(words)
+    if rng.random() < 0.85:
+        kept = [x for x in rng.permutation(list(sizes)) if x in subscripts and rng.random() < 0.6]
+        subscripts += "->" + "".join(kept) + "..." * ("..." in subscripts)
+    return Case(operands, {"subscripts": subscripts}, partial(summed_products, subscripts))
+
+
+def kron(rng, dtypes):
+    ranks = (2, 2) if rng.random() < 0.5 else rng.integers(4, size=2)
+    operands = [random_masked(rng, random_shape(rng, rank), dtypes) for rank in ranks]
+
+    def formula(a, b):
+        cells = np.kron(*promoted(a, b))
+        return (
+            dense(cells)
+            if a.is_dense and b.is_dense
+            else sparse(cells, np.kron(a.stored, b.stored))
+        )
+
+    return Case(operands, {}, formula)
+
+
+def diag(rng, dtypes):
+    shape, offset = random_shape(rng, rng.integers(1, 3)), pick(rng, (0, 0, 1, -1, 3, -2, 9))
+    a = random_masked(rng, (max(shape),) if min(shape) == 1 else shape, dtypes)
+
+    def formula(a):
+        cells, stored = np.diag(a.cells, offset), np.diag(a.stored, offset)
+        return sparse(cells, stored) if len(a.shape) == 1 else like(a, cells, stored)
+
+    return Case([a], {"offset": offset}, formula)
+
+
 CASES = {
     **{name: elementwise(name) for name in ("add", "sub", "mul", "div")},
     **{case.__name__.rstrip("_"): case for case in (matmul, addmm, convert, transpose, reshape)},
     **{case.__name__.rstrip("_"): case for case in (slice_, concat, sum_, map_, softmax)},
-    **{case.__name__: case for case in (reduce, normalize, select, label)},
+    **{case.__name__: case for case in (reduce, normalize, select, label, einsum, kron, diag)},
 }
 
 

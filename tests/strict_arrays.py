@@ -26,6 +26,7 @@ FUNCTIONS = [
     "empty_like",
     "flatnonzero",
     "full",
+    "ix_",
     "matmul",
     "ones",
     "ones_like",
@@ -97,7 +98,8 @@ def on_device(function, check=None):
         if check:
             check(*arguments, **options)
         options = {name: unwrap(value) for name, value in options.items()}
-        return DeviceArray(function(*unwrap(arguments), **options))
+        result = function(*unwrap(arguments), **options)
+        return tuple(map(DeviceArray, result)) if isinstance(result, tuple) else DeviceArray(result)
 
     return call
 

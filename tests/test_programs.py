@@ -111,6 +111,6 @@ def test_no_budget_changes_any_op_or_its_gradient(name):
         whole = op.forward(), gradient(op, wrt, g)
         cut = op.within(1).forward(), gradient(op, wrt, g)
         dense_count = sum(x.is_dense for x in (*case.operands[-2:], g))
-        may_use_blas = name in ("matmul", "addmm") and dense_count > 1
+        may_use_blas = name in ("matmul", "addmm", "einsum", "kron") and dense_count > 1
         for ours, expected in zip(cut, whole, strict=True):
             assert_same(ours, masked_of(expected), exact=not may_use_blas)

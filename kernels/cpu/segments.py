@@ -5,12 +5,10 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from spcli.kernels.cpu.intrinsics import prefetch
 from spcli.kernels.dtypes import widest
 from spcli.kernels.kernel import Array, Kernel, kernel
-from spcli.kernels.primitives.rows import expand_ranges, row_lengths, running_total
+from spcli.kernels.primitives.rows import cut_into_pieces, row_lengths
 from spcli.kernels.primitives.search import row_at
 from spcli.kernels.primitives.terms import VALUES, Terms
 
@@ -58,11 +56,8 @@ def reduce_in_pieces(
     cpu: Cpu, combine: Kernel, indptr: Array, values: Array, terms: Terms
 ) -> Array:
     """Reduce each segment. If any is long, reduce its pieces first, and then their totals."""
-    if values.size > LONGEST_PIECE and int((lengths := row_lengths(indptr)).max()) > LONGEST_PIECE:
-        # Pieces count from a segment's own start, so its sum does not depend on its neighbours.
-        pieces = (lengths + (LONGEST_PIECE - 1)) // LONGEST_PIECE
-        owners, numbers = expand_ranges(np.zeros_like(pieces), pieces)
-        cuts = np.append(indptr[owners] + numbers * LONGEST_PIECE, values.size)
+    if values.size > LONGEST_PIECE and int(row_lengths(indptr).max()) > LONGEST_PIECE:
+        cuts, owners, piece_indptr = cut_into_pieces(indptr, LONGEST_PIECE)
         totals = reduce_in_order(cpu, combine, cuts, values, terms.for_slots(owners))
-        return reduce_in_order(cpu, combine, running_total(pieces), totals, VALUES)
+        return reduce_in_order(cpu, combine, piece_indptr, totals, VALUES)
     return reduce_in_order(cpu, combine, indptr, values, terms)

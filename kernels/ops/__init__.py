@@ -12,6 +12,8 @@ OPS = {
     "div": "elementwise.Div",
     "matmul": "matmul.Matmul",
     "addmm": "addmm.Addmm",
+    "einsum": "einsum.Einsum",
+    "kron": "kron.Kron",
     "sum": "sum.Sum",
     "reduce": "reduce.Reduce",
     "map": "map.Map",
@@ -22,6 +24,7 @@ OPS = {
     "concat": "concat.Concat",
     "slice": "slice.Slice",
     "select": "select.Select",
+    "diag": "diag.Diag",
     "label": "label.Label",
     "convert": "convert.Convert",
 }

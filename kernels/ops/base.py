@@ -26,7 +26,7 @@ Pieces = Callable[[], Iterable[tuple[int, Tensor]]]
 
 
 class Option(NamedTuple):
-    # flag, int, ints, real, number, texts, tensor, indexers, one of LABEL_KINDS; or the choices
+    # flag, int, ints, real, number, text, texts, tensor, indexers, of LABEL_KINDS; or the choices
     kind: str | tuple[str, ...]
     metavar: str
     help: str
@@ -242,6 +242,10 @@ class Op(ABC):
         """
         tensors = *operands, self.infer(operands)
         return int(self.workspace * sum(map(working_bytes, tensors)))
+
+    def smaller_way(self, operands: Specs) -> str | None:
+        """What to tell a user for whom the result is too large."""
+        return None
 
     def cpu_seconds(self, operands: Operands) -> float:
         """A rough guess at the time that one CPU thread takes."""

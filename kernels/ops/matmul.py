@@ -200,6 +200,16 @@ class Matmul(MaskedOp):
             return size + 4 * sum(map(working_bytes, (result, *masks)))
         return size + result.nbytes if result.is_dense else size
 
+    def smaller_way(self, operands: Specs) -> str | None:
+        if not self.infer(operands).is_dense or operands[0].is_dense == operands[1].is_dense:
+            return None
+        a, b, c = (
+            "..." * any(isinstance(x, int) for x in own)
+            + "".join(x for x in own if isinstance(x, str))
+            for own in self.subscripts(operands)
+        )
+        return f"matmul's result is dense, but that of einsum '{a},{b}->{c}' is sparse"
+
     def scalar_products(self, operands: Operands) -> float:
         """Exactly for an unmasked product, and otherwise as if entries were spread evenly."""
         (a, b), terms = operands[:2], self.terms(operands)

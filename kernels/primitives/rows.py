@@ -67,6 +67,17 @@ def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:
     return owners, device.xp.arange(total) + gather(starts - indptr[:-1], owners)
 
 
+def cut_into_pieces(indptr: Array, longest: int) -> tuple[Array, Array, Array]:
+    """Pointers to pieces of the rows, each piece's row, and pointers to each row's pieces.
+
+    Pieces count from their row's own start, so they do not depend on its neighbours.
+    """
+    xp, counts = device_of(indptr).xp, (row_lengths(indptr) + (longest - 1)) // longest
+    owners, numbers = expand_ranges(xp.zeros_like(counts), counts)
+    cuts = xp.concatenate([gather(indptr, owners) + numbers * longest, indptr[-1:]])
+    return cuts, owners, running_total(counts)
+
+
 def balanced_cuts(work: Array, budget: int) -> list[int]:
     """Row numbers, from 0 to the last, between which lie `budget` units of work or one more row."""
     device, rows = device_of(work), work.size - 1

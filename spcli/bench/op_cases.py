@@ -109,19 +109,22 @@ def _single_op_operands(result: Node) -> list[Tensor]:
 
 
 def _peer_engines(result: Node, layout: str, field: Field) -> Iterator[Engine]:
-    """SciPy takes any expression; the other libraries, one op on vectors and matrices."""
+    """SciPy takes any expression; the other libraries, one op."""
     if field.has_cpu_peers:
         yield from _prepared("scipy", cpu.name, peers.scipy_engines(result, layout))
     operands = _single_op_operands(result)
-    if not (field.all_peers and result.op and operands and all(0 < x.ndim <= 2 for x in operands)):
+    if not (field.all_peers and result.op and operands and all(x.ndim for x in operands)):
         return
-    if step := peer_op(result.op, operands):
-        for device in field.devices:
-            if device is cpu and not field.has_cpu_peers:
-                continue
-            for peer, make in (peers.CPU_PEERS if device is cpu else peers.GPU_PEERS).items():
-                place = () if device is cpu else (device,)
-                yield from _prepared(peer, device.name, make(step, layout, *place))
+    if (step := peer_op(result.op, operands)) is None:
+        return
+    are_matrices = all(x.ndim <= 2 for x in operands)
+    for device in field.devices:
+        if device is cpu and field.has_cpu_peers:
+            for peer, make in (peers.CPU_PEERS if are_matrices else peers.TENSOR_PEERS).items():
+                yield from _prepared(peer, device.name, make(step, layout))
+        elif device is not cpu and are_matrices:
+            for peer, make in peers.GPU_PEERS.items():
+                yield from _prepared(peer, device.name, make(step, layout, device))
 
 
 def _sizes(result: Node) -> tuple[int, float, int]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from spcli.bench import unfolding
 from spcli.bench.measure import Engine
 from spcli.bench.scipy_peer import FORMULAS, PeerOp, finished, from_scipy, to_scipy
 from spcli.bench.scipy_program import scipy_program
@@ -20,9 +21,14 @@ from spcli.engine.expression import Node
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
 from spcli.kernels.ops.matmul import Matmul
-from spcli.kernels.tensor import Tensor
+from spcli.kernels.tensor import Coo, Tensor
 
-MODULES = {"mkl": "sparse_dot_mkl", "graphblas": "suitesparse_graphblas", "torch": "torch"}
+MODULES = {
+    "mkl": "sparse_dot_mkl",
+    "graphblas": "suitesparse_graphblas",
+    "torch": "torch",
+    "pydata": "sparse",
+}
 CUPY_OPS = dict.fromkeys(("add", "sub", "transpose", "matmul"), "cusparse")
 CUPY_OPS |= dict.fromkeys(("mul", "sum"), "cupy")
 
@@ -160,6 +166,34 @@ def cupy_engines(step: PeerOp, layout: str, gpu: Device) -> Iterator[Engine]:
         yield Engine(CUPY_OPS[step.name], run, tensor, gpu.name, probe=probe)
 
 
+def torch_tensor_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
+    """It has no einsum for sparse tensors, so it computes the products of the unfolding."""
+    if step.name != "einsum" or not (torch := installed("torch")):
+        return
+
+    def csr(matrix: Any) -> Any:
+        matrix = matrix.tocsr()
+        parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        return torch.sparse_csr_tensor(*parts, matrix.shape)
+
+    library, arrays = unfolding.Library(torch.from_numpy, csr), map(to_scipy, step.operands)
+    run = partial(unfolding.einsum, step.op.subscripts, *arrays, library=library)
+    yield Engine("torch", run, from_scipy)
+
+
+def pydata_engines(step: PeerOp, layout: str) -> Iterator[Engine]:
+    """Only a tensor times a matrix: its einsum would form every product of an MTTKRP."""
+    if step.name != "einsum" or len(step.operands) != 2 or not (pydata := installed("pydata")):
+        return
+    array, matrix = map(to_scipy, step.operands)
+    coo = pydata.COO(
+        np.array(array.coords), array.data, array.shape, has_duplicates=False, sorted=True
+    )
+    run = partial(pydata.tensordot, coo, matrix, 1, return_type=pydata.COO)
+    yield Engine("pydata", run, lambda x: Coo(x.shape, tuple(x.coords), x.data))
+
+
 Peers = dict[str, Callable[..., Iterator[Engine]]]
 CPU_PEERS: Peers = {"mkl": mkl_engines, "graphblas": graphblas_engines, "torch": torch_engines}
+TENSOR_PEERS: Peers = {"torch": torch_tensor_engines, "pydata": pydata_engines}
 GPU_PEERS: Peers = {"cupy": cupy_engines, "torch": torch_engines}

@@ -35,7 +35,8 @@ r = read('r.mtx')
 mmwrite(out, r @ read('a.mtx') @ r.T)
 """
 RESIDUAL = f"""{MTX}
-r = mmread('b.mtx').ravel() - mmread('a.mtx') @ mmread('x.mtx').ravel()
+b, a, x = (mmread(name + '.mtx', spmatrix=False) for name in 'bax')
+r = b.ravel() - a @ x.ravel()
 mmwrite(out, r[:, None])
 print(np.linalg.norm(r))
 """

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from spcli.bench import scipy_reductions
+from spcli.bench import scipy_reductions, unfolding
 from spcli.kernels.canonical import canonical
 from spcli.kernels.dtypes import astype, promote
 from spcli.kernels.layout import to_sparse
@@ -15,7 +15,7 @@ from spcli.kernels.ops.base import Op
 from spcli.kernels.tensor import Coo, Csr, Dense, DType, Number, Tensor, index_dtype
 
 NAMES = {op_class(name): name for name in OPS}
-MOVERS = ("transpose", "reshape", "concat", "slice", "select", "convert")
+MOVERS = ("transpose", "reshape", "concat", "slice", "select", "convert", "diag")
 MOST_PEER_POINTERS = 1 << 28  # peers allocate by the shape
 # Functions of `map` that are not NumPy's of the same name.
 ENTRYWISE: dict[str, Callable[[Any, Any], Any]] = {
@@ -127,6 +127,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "div": lambda op, a, b: a / b,
     "matmul": lambda op, a, b, *mask: _sampled(op, a, b, *mask) if mask else _product(op, a, b),
     "addmm": lambda op, c, a, b: op.beta * c + op.alpha * (a @ b),
+    "einsum": lambda op, *arrays: unfolding.einsum(op.subscripts, *arrays),
+    "kron": lambda op, a, b: scipy.sparse.kron(a, b, format="csr"),
+    "diag": lambda op, a: a.diagonal(op.offset),
     "sum": scipy_reductions.summed,
     "reduce": scipy_reductions.reduced,
     "map": _map,
@@ -158,6 +161,8 @@ def _has_formula(name: str, op: Any, operands: Sequence[Tensor], mask: Tensor | 
         name == "map" and not (op.function in ENTRYWISE or hasattr(np, op.function)),
         name == "map" and (op.function == "pow" or not (a.is_dense or is_sparse_matrix)),
         name in ("softmax", "normalize", "concat", "select") and not is_sparse_matrix,
+        name in ("kron", "diag") and not all(x.ndim == 2 and not x.is_dense for x in operands),
+        name == "einsum" and not unfolding.suits(op.subscripts, operands),
         name in ("sum", "reduce") and not scipy_reductions.has_formula(name, op, a),
         name == "softmax" and op.axis not in (-1, 1),
         name == "select" and used != {"tril"},

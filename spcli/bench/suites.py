@@ -3,7 +3,7 @@
 Inputs are functions, so that none is made for a case that `--only` leaves out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -14,6 +14,8 @@ from spcli.bench.measure import Case
 from spcli.bench.op_cases import Field, Gradient, expression_case, gradient_case
 from spcli.engine.expression import Graph, Leaf, Node
 from spcli.engine.gradient import gradient
+from spcli.kernels.dtypes import FLOAT64
+from spcli.kernels.generate import random_tensor
 from spcli.kernels.ops.axes import Groups
 from spcli.kernels.tensor import Number, Tensor
 
@@ -21,6 +23,7 @@ PRODUCT, STREAMING, MASKED = "sparse @ sparse", "sparse @ dense, add, mul, trans
 REDUCTIONS = "reductions"
 COLUMNS = 64  # of a dense operand
 GROUPS = 20
+RANK = 32  # of a tensor's factors
 
 
 @lru_cache(1)
@@ -30,7 +33,7 @@ def _pair(kind: str, entries: int) -> list[Callable[[], Tensor]]:
 
 
 def _cases(
-    ops: dict[str, Callable[[], Node]], kind: str, field: Field, group: str = ""
+    ops: Mapping[str, Callable[[], Node]], kind: str, field: Field, group: str = ""
 ) -> Iterator[Case]:
     for formula, make in ops.items():
         if field.only in (title := f"{formula}, {kind}"):
@@ -108,9 +111,50 @@ def others(kind: str, entries: int, field: Field) -> Iterator[Case]:
         "concat columns": lambda: applied("concat", a(), b(), axis=1),
         "slice columns": every_third_column,
         "lower triangle": lambda: applied("select", a(), tril=-1),
+        "diagonal": lambda: applied("diag", a()),
         "CSR to COO": lambda: applied("convert", a()),
     }
     return _cases(ops, kind, field)
+
+
+def tensor_products(entries: int, field: Field) -> Iterator[Case]:
+    """In `fibres` many entries share their first two indices, and in `scattered` few do."""
+    side = round((entries / 10) ** 0.5)
+    shapes = {"fibres": (side, side, 10 * side), "scattered": (20 * side,) * 3, "5-D": (side,) * 5}
+    for kind, shape in shapes.items():
+        t, axes = (
+            cache(partial(random_tensor, shape, entries, "uniform", FLOAT64, 0)),
+            "ijklm"[: len(shape)],
+        )
+
+        def product(subscripts: str, t: Callable[[], Tensor] = t, axes: str = axes) -> Node:
+            met = (own[0] for own in subscripts.partition("->")[0].split(",")[1:])
+            factors = (dense(t().shape[axes.index(axis)], RANK) for axis in met)
+            return applied("einsum", t(), *factors, subscripts=subscripts)
+
+        formulas = {}
+        for kept in (axes[0], axes[-1]):
+            factors = ",".join(f"{axis}r" for axis in axes if axis != kept)
+            formulas[f"MTTKRP {axes.index(kept)}"] = f"{axes},{factors}->{kept}r"
+        if kind == "fibres":  # otherwise the result has RANK times the tensor's entries
+            formulas["tensor times matrix"] = "ijk,kr->ijr"
+        ops = {name: partial(product, formula) for name, formula in formulas.items()}
+        yield from _cases(ops, kind, field, "einsum")
+
+
+def kronecker_products(entries: int, field: Field) -> Iterator[Case]:
+    def product(kind: str, block_entries: int) -> Node:
+        return applied(
+            "kron", matrix(kind, entries // block_entries), matrix("uniform", block_entries)
+        )
+
+    for kind, block_entries in {"uniform": round(entries**0.5), "mesh7": 64}.items():
+        yield from _cases({"kron": partial(product, kind, block_entries)}, kind, field, "kron")
+
+
+def tensors(field: Field) -> Iterator[Case]:
+    yield from tensor_products(10 * MILLION, field)
+    yield from kronecker_products(10 * MILLION, field)
 
 
 def reductions(kind: str, entries: int, field: Field, only_sums: bool = False) -> Iterator[Case]:
@@ -168,6 +212,8 @@ def quick(field: Field) -> Iterator[Case]:
     yield from streaming("uniform", entries, field)
     yield from masked(entries, field)
     yield from others("uniform", entries, field)
+    yield from tensor_products(entries // 4, field)
+    yield from kronecker_products(entries, field)
     yield from reductions("cells", entries, field)
     yield from gradients("uniform", entries // 4, field)
 

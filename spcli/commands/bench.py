@@ -26,10 +26,10 @@ from spcli.kernels.tensor import Number, Tensor
 HELP = """Time ops, programs and gradients beside SciPy and other libraries.
 
 With no op, it runs a seeded suite: quick (every op, gradients and formats), large (the same ops on
-millions of entries), gpu (sizes that fill a card), formats (readers and writers), or commands,
-reductions, recipes or labels (whole processes beside scripts). With OP ARGS... it times that op on
-your files; eval PROGRAM ... and grad OP ARGS... work too. Each row says what its result was checked
-against, if anything, and the status is 1 if one differs.
+millions of entries), tensors (einsum and kron), gpu (sizes that fill a card), formats (readers and
+writers), or commands, reductions, recipes or labels (whole processes beside scripts). With OP
+ARGS... it times that op on your files; eval PROGRAM ... and grad OP ARGS... work too. Each row says
+what its result was checked against, if anything, and the status is 1 if one differs.
 """
 GRAD_HELP = """Time the gradient of an op or a program, for one operand.
 
@@ -37,9 +37,18 @@ The time includes the forward steps that the gradient needs. It is checked by ce
 """
 PACKAGES = (
     *("spcli", "numpy", "scipy", "numba", "h5py", "mkl", "sparse-dot-mkl", "suitesparse-graphblas"),
-    *("torch", "sparse-dot-topn", "pyarrow", "pandas", "scanpy", "cupy-cuda12x", "cupy-cuda13x"),
+    *(
+        "torch",
+        "sparse",
+        "sparse-dot-topn",
+        "pyarrow",
+        "pandas",
+        "scanpy",
+        "cupy-cuda12x",
+        "cupy-cuda13x",
+    ),
 )
-SUITES = ("quick", "large", "gpu", "formats", "commands", "reductions", "recipes", "labels")
+SUITES = "quick large tensors gpu formats commands reductions recipes labels".split()
 
 
 @cache
@@ -54,7 +63,7 @@ def _versions() -> dict[str, str]:
 def _suite(name: str, field: Any, scale: float) -> Iterator[Any]:
     from spcli.bench import file_cases, process_cases, recipe_cases, reduction_cases, suites
 
-    if name in ("quick", "large"):
+    if name in ("quick", "large", "tensors"):
         yield from getattr(suites, name)(field)
     with scratch_folder() as folder:
         if name == "gpu":

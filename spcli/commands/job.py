@@ -1,6 +1,7 @@
 """A command that yields a tensor: check the outputs, open, build, compute, write, report."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -13,10 +14,11 @@ from spcli.commands.output.timing import timing_table
 from spcli.commands.session import Session
 from spcli.commands.words.calls import Built
 from spcli.commands.words.operands import Operand
+from spcli.engine.expression import Node, ancestry
 from spcli.engine.values import Value
 from spcli.formats.writing import Drafts, OutputPath
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Explained, Refusal
+from spcli.kernels.errors import Explained, NoRoom, Refusal
 
 
 class Job:
@@ -26,6 +28,7 @@ class Job:
         self.result = Result(options["output"], options)
         shared = {name: options[name] for name in ("force", "exact_labels")}
         self.saved = [(x, Result(path, shared)) for x, path in options.get("save", ())]
+        self.nodes: list[Node] = []
         self.counts: dict[str, int] = {}
         self.report = OutputPath(options["report"]) if options["report"] else None
         self._check_places()
@@ -61,7 +64,8 @@ class Job:
         operands = [self.session.operands[word] for word in self.words]
         if self.session.resources.scheduler:
             runner.planner.check_uses_cluster([built.result, *built.named.values()])
-        with self.session.watch.phase("compute"):
+        self.nodes = [built.result, *built.named.values()]
+        with self.session.watch.phase("compute"), self._advising():
             targets = {
                 result: result.last_steps(labelling, built.named[name], operands, operands)
                 for name, result in self.saved
@@ -77,13 +81,29 @@ class Job:
         progress.finish()
         self._report(operands, facts[self.result])
 
+    @contextlib.contextmanager
+    def _advising(self) -> Iterator[None]:
+        """Where room is lacking, add what a step that exceeds the memory could do instead."""
+        try:
+            yield
+        except NoRoom as refusal:
+            for node in ancestry(self.nodes):
+                is_large = node.spec.nbytes > self.session.resources.room
+                if (
+                    node.op
+                    and is_large
+                    and (way := node.op.smaller_way([x.spec for x in node.inputs]))
+                ):
+                    raise NoRoom(f"{refusal}; {way}") from None
+            raise
+
     def _write(self, values: Mapping[Result, Value]) -> dict[Result, dict[str, Any]]:
         """Files go first, by their paths, so that no two commands wait for each other's turn."""
         watch, facts = self.session.watch, {}
         with watch.phase("write"), Drafts() as drafts:
             for result in sorted(values, key=lambda x: (not x.out.is_file, x.out.target)):
                 try:
-                    with watch.phase("compute"):
+                    with watch.phase("compute"), self._advising():
                         stream = result.stream(self.session.runner.storage, values[result])
                     facts[result] = result.write(stream, drafts)
                 except Refusal as refusal:  # the drafts that are open are not to blame

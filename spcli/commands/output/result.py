@@ -17,7 +17,7 @@ from spcli.formats.registry import FORMATS, LABELLED_PIPE_FORMAT, NUMBER_FORMAT,
 from spcli.formats.spool import require_disk
 from spcli.formats.writing import Destination, Drafts
 from spcli.kernels.cpu.device import cpu
-from spcli.kernels.errors import Refusal, TooLarge, show_bytes
+from spcli.kernels.errors import NoRoom, TooLarge, show_bytes
 from spcli.kernels.layout import csr_pays
 from spcli.kernels.ops.convert import Convert
 from spcli.kernels.ops.transpose import Transpose
@@ -106,7 +106,7 @@ class Result:
             require_disk(size // BEST_COMPRESSION if is_compressed else size, what, self.out.folder)
         elif size > LONGEST_PIPE:
             limit = f"a pipe or device is given at most {show_bytes(LONGEST_PIPE)}"
-            raise Refusal(f"{what} needs at least {show_bytes(size)}, and {limit}")
+            raise NoRoom(f"{what} needs at least {show_bytes(size)}, and {limit}")
 
     def _least_bytes(self, stream: Stream) -> int:
         if self.out.settled_format.is_text:
@@ -122,7 +122,7 @@ class Result:
             try:
                 storage.in_memory(value)
             except TooLarge as refusal:
-                raise Refusal(f"{refusal}; with -o, it is written block by block") from None
+                raise NoRoom(f"{refusal}; with -o, it is written block by block") from None
         elif is_large:
             self._check_room(delivery.least_bytes(value) // TEXT_SHARE, "the result")
         nnz = delivery.count_entries(storage, value)

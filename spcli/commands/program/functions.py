@@ -23,6 +23,7 @@ EXPECTED = {
     "real": "a real number",
     "number": "a number",
     "tensor": "a tensor",
+    "text": "a text",
     "texts": "a text, or a tuple of them",
     "labels": "a file's path, as text",
     "groups": "an annotation's name or '@FILE', as text",
@@ -70,7 +71,7 @@ def setting(name: str, kind: str | tuple[str, ...], given: Any) -> Any:
         "ints": type(value) is tuple and all(type(x) is int for x in value),
         "real": type(value) in (int, float) and value == value,
         "number": type(value) in (int, float, complex),
-        **dict.fromkeys(("labels", "groups"), type(value) is str),
+        **dict.fromkeys(("text", "labels", "groups"), type(value) is str),
         **dict.fromkeys(("keys", "texts"), are_texts),
     }
     if not is_right.get(kind, False):

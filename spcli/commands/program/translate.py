@@ -17,7 +17,7 @@ from spcli.engine.labels import Labelling
 from spcli.kernels.errors import Explained, OperandRefusal, Refusal
 from spcli.kernels.labels import JOINS
 from spcli.kernels.ops.base import Op
-from spcli.kernels.tensor import Dense, Tensor, check_shape
+from spcli.kernels.tensor import Dense, Tensor
 
 LONGEST_TEXT = 48  # of a step, in the timing table
 
@@ -225,6 +225,8 @@ class Translation:
             return self.made(node, name, arguments, keywords)
         if name in ("map", "reduce") and arguments and isinstance(arguments[0], str):
             keywords["function"], *arguments = arguments
+        elif name == "einsum" and arguments and isinstance(arguments[0], str):
+            keywords["subscripts"], *arguments = arguments
         elif name in OP_OF_FUNCTION:
             if "function" in keywords:
                 raise Refusal(f"{name} has no keyword 'function'")
@@ -268,14 +270,14 @@ class Translation:
     def made(
         self, node: ast.expr, name: str, arguments: list[Any], keywords: Mapping[str, Any]
     ) -> Node:
-        from spcli.kernels.ops.make import Eye, Full
+        from spcli.kernels.ops.make import Full, eye
 
-        if keywords or len(arguments) != (1 if name == "eye" else 2):
-            raise Refusal("write eye(N), or full(SHAPE, NUMBER)")
-        self.note_settings(arguments[0])
+        if keywords or len(arguments) not in ((1, 2) if name == "eye" else (2,)):
+            raise Refusal("write eye(N), eye(N, M) or full(SHAPE, NUMBER)")
         if name == "eye":
-            (size,) = check_shape((setting("N", "int", arguments[0]),))
-            return self.apply(node, Eye(size=size, rows=range(size)))
+            sizes = zip("NM", self.note_settings(arguments), strict=False)
+            return self.apply(node, eye(tuple(setting(own, "int", x) for own, x in sizes)))
+        self.note_settings(arguments[0])
         shape, number = arguments
         if isinstance(number, bool):
             number = Leaf(Dense(np.array(number)))

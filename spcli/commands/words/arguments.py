@@ -127,6 +127,7 @@ TYPES = {
     ),
     "real": Parsed("number", _real),
     "number": Parsed("number", _number),
+    "text": Parsed("text", str),
     "texts": Parsed("text", str),
     "tensor": PATH,
     "labels": PATH,
