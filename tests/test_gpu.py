@@ -248,3 +248,8 @@ def test_a_missing_gpu_is_an_error(refused, monkeypatch, cupy, message):
     monkeypatch.setenv("SPCLI_DEVICE", "gpu:1")
     assert message in refused("matmul a.mtx b.mtx")
     assert "unknown device" in refused("convert a.mtx --device tpu")
+
+
+def test_a_cupy_that_cannot_be_imported_is_no_gpu(shell, folder):
+    (folder / "cupy.py").write_text("raise TypeError('C function has wrong signature')")
+    assert "CuPy cannot be loaded" in shell("PYTHONPATH=. spcli devices").text

@@ -14,8 +14,9 @@ INSTALL = "install spcli with its cuda12 or cuda13 extra, to match the driver"
 def _import_cupy() -> Any:
     try:
         import cupy
-    except ImportError as error:
-        state = "is not installed" if error.name == "cupy" else "cannot be loaded"
+    except Exception as error:  # beside another package's CUDA libraries, it raises TypeError
+        is_absent = isinstance(error, ImportError) and error.name == "cupy"
+        state = "is not installed" if is_absent else "cannot be loaded"
         raise Refusal(f"no GPU: CuPy {state}; {INSTALL}, or use --device cpu") from error
     return cupy
 
