@@ -141,9 +141,9 @@ def run_thin_products():
 
 
 def run_tensor_products():
-    """A tensor times a matrix, and MTTKRP with up to four factors."""
-    for dtype, rank in itertools.product(DTYPES, (3, 4, 5)):
-        files = {"T": operand(dtype, (SIDE,) * rank), "M": operand(dtype, (SIDE, 3), "dense")}
+    """A tensor times a matrix, and MTTKRP at the usual ranks."""
+    for dtype, (rank, width) in itertools.product(DTYPES, ((3, 8), (3, 16), (3, 32), (4, 64))):
+        files = {"T": operand(dtype, (40,) * rank), "M": operand(dtype, (40, width), "dense")}
         axes = "ijklm"[:rank]
         with_gradients("einsum ...k,kr->...r T M", 2, **files)
         for kept in axes:

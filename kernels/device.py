@@ -124,6 +124,13 @@ class Device(ABC):
         """A @ B, where `b` is a flat, row-major matrix of `width` columns. Neither is empty."""
 
     @abstractmethod
+    def sum_factor_rows(self, indptr: Array, values: Array, picks: Array, cells: Array) -> Array:
+        """out[r] = the sum, over row r's entries p, of values[p] times rows of the matrix `cells`.
+
+        Those rows are picks[p], picks[values.size + p] and so on. No row is long.
+        """
+
+    @abstractmethod
     def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
         """The values of A @ B, or of A @ B.T, at the mask's entries."""
 

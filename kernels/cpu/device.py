@@ -204,6 +204,11 @@ class Cpu(Device):
 
         return spmm_by_rows(self, a, b, width)
 
+    def sum_factor_rows(self, indptr: Array, values: Array, picks: Array, cells: Array) -> Array:
+        from spcli.kernels.cpu.factors import sum_factor_rows
+
+        return sum_factor_rows(self, indptr, values, picks, cells)
+
     def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
         from spcli.kernels.cpu.masked import masked_by_rows
 

@@ -197,6 +197,9 @@ class Gpu(Device):
     def spmm(self, a: Csr, b: Array, width: int) -> Array:
         return spmm.spmm(self, a, b, width)
 
+    def sum_factor_rows(self, indptr: Array, values: Array, picks: Array, cells: Array) -> Array:
+        return spmm.sum_factor_rows(self, indptr, values, picks, cells)
+
     def masked_product(self, a: Csr, b: Csr, mask: Csr, transpose_b: bool) -> Array:
         return sampled.masked_product(self, a, b, mask, transpose_b)
 

@@ -1,6 +1,6 @@
 """C = A @ B on the GPU, for a sparse A and a dense, row-major B.
 
-A thread takes one cell of C, so neighbours read a row of B side by side.
+A thread takes one cell of C, so neighbours read a row of B side by side. So too with several B.
 """
 
 from __future__ import annotations
@@ -55,4 +55,28 @@ def spmm(gpu: Gpu, a: Csr, b: Array, width: int) -> Array:
     source = width, log2(chunk), zero, *a.arrays, b, totals
     gpu.launch(multiply_chunk, totals.size, a.rows, *source, step=1)
     gpu.launch(multiply_row, out.size, *source, out, step=1)
+    return out
+
+
+@kernel
+def multiply_factors(
+    cell: int, _: int, width: int, entries: int, factors: int, zero: Scalar,
+    indptr: Array, values: Array, picks: Array, cells: Array, out: Array,
+) -> None:  # fmt: skip
+    row = cell // width
+    j = cell - row * width
+    total = zero
+    for p in range(indptr[row], indptr[row + 1]):
+        product = values[p]
+        for m in range(factors):
+            product *= cells[picks[m * entries + p] * width + j]
+        total += product
+    out[cell] = total
+
+
+def sum_factor_rows(gpu: Gpu, indptr: Array, values: Array, picks: Array, cells: Array) -> Array:
+    out = gpu.empty((indptr.size - 1, cells.shape[1]), values.dtype)
+    sizes = cells.shape[1], values.size, picks.size // values.size
+    arrays = indptr, values, picks, cells, out
+    gpu.launch(multiply_factors, out.size, *sizes, values.dtype.type(0), *arrays, step=1)
     return out

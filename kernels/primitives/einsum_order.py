@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-SPARSE_ENTRY, DENSE_ENTRY = 16, 2  # the cost of making one, in scalar products
-SPARSE_PRODUCT = 8  # of two sparse operands, beside one with a dense operand
+SPARSE_ENTRY, DENSE_ENTRY = 64, 16  # the cost of making one, in scalar products
+SPARSE_PRODUCT = 32  # of two sparse operands, beside one with a dense operand
 EFFORT = 4000  # over the cube of the operands: how many unfinished orders are kept
 
 

@@ -12,7 +12,7 @@ from functools import cache
 
 from spcli.kernels.device import device_of
 from spcli.kernels.dtypes import widest
-from spcli.kernels.kernel import Array, Kernel, Scalar, kernel, reassociating_kernel
+from spcli.kernels.kernel import Array, Kernel, Scalar, reassociating_kernel
 from spcli.kernels.layout import every_cell
 from spcli.kernels.primitives.contract import Subscripts, Term
 from spcli.kernels.primitives.fold import Fold, as_matrix, fold, from_matrix
@@ -26,31 +26,6 @@ from spcli.kernels.primitives.rows import (
 from spcli.kernels.tensor import Csr, Dense, Sparse, index_dtype
 
 NARROW_TERMS = 256  # of a row that one thread sums, in the values' own type
-
-
-@cache
-def _row_summer(factors: int) -> Kernel:
-    @kernel
-    def sum_factor_rows(
-        begin: int, end: int, width: int, entries: int, zero: Scalar,
-        indptr: Array, values: Array, picks: Array, cells: Array, out: Array,
-    ) -> None:  # fmt: skip
-        """For a span of the cells of `out`. On a GPU that is one, so neighbours read neighbours."""
-        while begin < end:
-            row = begin // width
-            left = begin - row * width
-            count = min(width - left, end - begin)
-            for r in range(count):
-                out[begin + r] = zero
-            for p in range(indptr[row], indptr[row + 1]):
-                for r in range(count):
-                    product = values[p]
-                    for m in range(factors):
-                        product *= cells[picks[m * entries + p] * width + left + r]
-                    out[begin + r] += product
-            begin += count
-
-    return sum_factor_rows
 
 
 @cache
@@ -109,15 +84,12 @@ def _sum_rows(indptr: Array, values: Array, picks: Array, cells: Array) -> Array
     device, width = device_of(values), cells.shape[1]
     cuts, _, piece_indptr = cut_into_pieces(indptr, NARROW_TERMS)
     pieces, rows = cuts.size - 1, indptr.size - 1
-    out, zero = device.empty(pieces * width, values.dtype), values.dtype.type(0)
-    arrays = cuts, values, picks, cells.ravel(), out
-    summer = _row_summer(picks.size // values.size)
-    device.launch(summer, out.size, width, values.size, zero, *arrays, step=device.bulk_size)
+    out = device.sum_factor_rows(cuts, values, picks, cells)
     if pieces == rows:
         return out
     ones = device.xp.ones(pieces, values.dtype)
     totals = Csr((rows, pieces), piece_indptr, device.xp.arange(pieces), ones)
-    return device.spmm(totals, out, width)
+    return device.spmm(totals, out.ravel(), width)
 
 
 def _grouped(rows: Fold) -> tuple[Array, Array | None, Array]:
