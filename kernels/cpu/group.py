@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from spcli.kernels.cpu.device import Cpu
 
 BUCKET_BITS = 10
+BUCKET_ENTRIES = 1 << 15  # fit the second-level cache. Fewer would only make more buckets to deal
 RADIX_BITS = 20  # of a wide key, per round of `argsort`
 PIECES_PER_THREAD = 4
 
@@ -85,7 +86,8 @@ def group(cpu: Cpu, rows: Array, count: int, columns: Array, values: Array) -> t
     entries, bits = rows.size, as_bits(values)
     if not entries:
         return cpu.zeros(count + 1, np.int64), columns, values
-    shift = max(0, (count - 1).bit_length() - BUCKET_BITS)
+    bucket_bits = min(max((entries // BUCKET_ENTRIES).bit_length(), BUCKET_BITS - 3), BUCKET_BITS)
+    shift = max(0, (count - 1).bit_length() - bucket_bits)
     pieces = PIECES_PER_THREAD * cpu.threads
     if shift and 2 * count * cpu.threads <= entries and stays_local(rows):
         shift, pieces = 0, cpu.threads

@@ -21,7 +21,7 @@ from spcli.kernels.cpu.threads import map_in_background
 from spcli.kernels.dtypes import INT64, is_integral, widest
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.scalars import neutral, plus
-from spcli.kernels.primitives.terms import VALUES, Terms
+from spcli.kernels.primitives.terms import VALUES, Terms, scaled_square, squared_distance
 from spcli.kernels.tensor import DType
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 CHUNK = 1 << 19  # entries that the counting thread hands over at a time
 STRIDE = 8  # entries, of which the compiler unrolls the loop
+CACHED = 1 << 21  # bytes of totals that need no prefetching
+SLOTS_AHEAD = 48  # entries, between the prefetch of a total and its use
 LOOKAHEAD = 512  # entries. Amid scattered writes, the hardware does not fetch a stream in time
 
 
@@ -58,6 +60,8 @@ def find_piece_starts(
 
 @cache
 def _adder(combine: Kernel, formula: Kernel) -> Kernel:
+    reads_given = formula in (scaled_square, squared_distance)
+
     @kernel
     def add_term(slot: int, value: Scalar, given: Array, latest: Array) -> None:
         latest[slot] = combine(latest[slot], formula(value, given, slot))
@@ -66,12 +70,18 @@ def _adder(combine: Kernel, formula: Kernel) -> Kernel:
     def add_terms(
         p: int, end: int, slots: Array, values: Array, given: Array,
         new_pieces: int, starts: Array, nothing: Scalar, latest: Array, earlier: Array,
+        is_far: int,
     ) -> None:  # fmt: skip
         for piece in range(new_pieces + 1):
             last = starts[piece] if piece < new_pieces else end
             while p + STRIDE <= last:
                 prefetch(values, p + LOOKAHEAD)
                 prefetch(slots, p + 2 * LOOKAHEAD)
+                if is_far > 0 and p + SLOTS_AHEAD + STRIDE <= end:
+                    for n in range(STRIDE):
+                        prefetch(latest, slots[p + SLOTS_AHEAD + n])
+                        if reads_given:
+                            prefetch(given, slots[p + SLOTS_AHEAD + n])
                 for n in range(STRIDE):
                     add_term(slots[p + n], values[p + n], given, latest)
                 p += STRIDE
@@ -130,7 +140,7 @@ class Totals:
             self._allow_earlier_pieces()
             np.add.at(self.pieces, slots[starts], 1)
         source = slots, values, self.terms.argument(values), starts.size, starts
-        target = self.nothing, self.latest, self.earlier
+        target = self.nothing, self.latest, self.earlier, int(self.latest.nbytes > CACHED)
         adder = _adder(self.combine, self.terms.formula)
         self.cpu.launch(adder, slots.size, *source, *target, step=slots.size)
 

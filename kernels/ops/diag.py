@@ -1,13 +1,18 @@
 """A vector as the diagonal of a matrix, or a matrix's diagonal as a vector."""
 
+import numpy as np
+
 from spcli.kernels.errors import Refusal, show_shape
+from spcli.kernels.kernel import Array, kernel
 from spcli.kernels.layout import every_cell
 from spcli.kernels.ops.axes import NEW, Axis, Pairing, kept
 from spcli.kernels.ops.base import Op, Operands, Specs, option
 from spcli.kernels.primitives.coordinates import coordinates, keep_entries
+from spcli.kernels.primitives.gather import gather
 from spcli.kernels.primitives.sample import restrict
+from spcli.kernels.primitives.search import lower_bound
 from spcli.kernels.spec import Spec, like
-from spcli.kernels.tensor import Coo, Dense, Shape, Tensor, check_shape, index_dtype
+from spcli.kernels.tensor import Coo, Csr, Dense, Shape, Tensor, check_shape, index_dtype
 
 
 def _on_diagonal(vector: Tensor, shape: Shape, offset: int) -> Coo:
@@ -20,12 +25,29 @@ def _length(shape: Shape, offset: int) -> int:
     return max(0, min(shape[0] - max(0, -offset), shape[1] - max(0, offset)))
 
 
+@kernel
+def find_diagonal(
+    begin: int, end: int, first_row: int, offset: int, indptr: Array, columns: Array, found: Array
+) -> None:
+    """found[n] is the entry at place n of the diagonal, or -1."""
+    for n in range(begin, end):
+        row = first_row + n
+        p = lower_bound(columns, indptr[row], indptr[row + 1], row + offset)
+        found[n] = p if p < indptr[row + 1] and columns[p] == row + offset else -1
+
+
 def _diagonal_of(matrix: Tensor, offset: int) -> Tensor:
     length = _length(matrix.shape, offset)
     offset = offset if length else max(-matrix.shape[0], min(offset, matrix.shape[1]))
     if isinstance(matrix, Dense):
         places = matrix.xp.arange(length)
         return Dense(matrix.values[places + max(0, -offset), places + max(0, offset)])
+    if isinstance(matrix, Csr):
+        found, first_row = matrix.device.empty(length, np.int64), max(0, -offset)
+        arrays = matrix.indptr, matrix.columns, found
+        matrix.device.launch(find_diagonal, length, first_row, offset, *arrays)
+        stored = matrix.xp.flatnonzero(found >= 0)
+        return Coo((length,), (stored,), gather(matrix.values, gather(found, stored)))
     rows, columns = coordinates(matrix)
     places = Coo((length,), (columns if offset < 0 else rows,), matrix.values)
     return keep_entries(places, columns - rows == offset)
