@@ -106,6 +106,7 @@ def run_unary(shape, dtype, layout):
         with_gradients(line, operands=not ("arg" in line or "count" in line), A=a)
     for name in ("add", "sub", "mul"):  # equal patterns have kernels of their own
         with_gradients(f"{name} A A", A=a)
+    spcli("eval (X>2*X)|(X!=0) X=A -o out.npz", A=a)
     if len(shape) < 3:
         with_gradients("diag A", A=a)
     spcli("info A", A=a)

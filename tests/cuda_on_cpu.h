@@ -6,6 +6,7 @@
 #define __device__
 #define __launch_bounds__(threads)
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __float_as_int(number) __builtin_bit_cast(int, number)
 #define __double_as_longlong(number) __builtin_bit_cast(long long, number)
 #define __longlong_as_double(bits) __builtin_bit_cast(double, bits)
 #define __umulhi(a, b) ((unsigned long long)(a) * (b) >> 32)

@@ -127,7 +127,7 @@ def test_integers_never_wrap(name, settings):
     "line, cause",
     [
         ("einsum ij,jk- a.mtx b.mtx", "in quotes"),
-        ("einsum ij,jk->ik a.mtx", "name 2 operands, but 1"),
+        ("einsum ij,jk->ik a.mtx", "for 2 operands, not 1"),
         ("einsum ij,kj->ik a.mtx b.mtx", "b.mtx: 'j' has the size 64"),
         ("einsum ijk->i a.mtx", "does not fit its shape, 256 x 256"),
         ("einsum ii b.mtx", "'i' has the size 64"),
@@ -197,3 +197,15 @@ def test_labels_are_matched_and_carried(spcli, folder):
     lines = spcli("einsum ui,i->u a.npz w.npz --to csv").text.split()
     assert lines[1:] == ["ann,100.0", "bob,20.0"]
     assert spcli("diag w.npz --to csv").text.split()[1:] == ["y,y,10.0", "x,x,100.0"]
+
+
+def test_a_diagonal_goes_by_the_labels_or_is_refused(spcli, refused, folder):
+    (folder / "l.csv").write_text("r,c,v\na,a,1\na,b,2\nb,b,3\nc,a,4\nc,c,5\n")
+    (folder / "order.txt").write_text("c\na\nb\n")
+    spcli("assemble l.csv --axes r,c --value v -o l.npz")
+    spcli("slice l.npz :,@order.txt -o turned.npz")
+    assert spcli("diag turned.npz --offset 1 --to csv").text.split()[1:] == ["a,2"]
+    spcli("slice turned.npz 0:2 -o two.npz")
+    assert "--join" in refused("diag two.npz")
+    assert spcli("diag two.npz --join inner --to csv").text.split()[1:] == ["a,1", "b,3"]
+    assert spcli("diag two.npz --join position --to csv").text.split()[1:] == []

@@ -18,6 +18,8 @@ from gpu_inputs import forward, graded, staircase
 import spcli.kernels
 from spcli.kernels import open_device
 from spcli.kernels.canonical import canonical
+from spcli.kernels.gpu import cards
+from spcli.kernels.gpu.tuning import Tuning
 from spcli.kernels.kernel import is_kernel, references
 from spcli.kernels.ops import OPS
 from spcli.kernels.tensor import Coo, Csr
@@ -212,6 +214,18 @@ def test_the_steps_of_a_loop_stay_on_the_card(spcli, transfers):
     transfers.clear()
     spcli("eval -o x.npy --device gpu", page_rank(12), "A=a.mtx")
     assert transfers == short_loop
+
+
+@pytest.mark.parametrize(
+    ("other", "most"), [("b.mtx", 15), ("b.mtx --mask b.mtx", 8), ("x.npy", 2)]
+)
+def test_a_product_takes_few_launches(spcli, emulated_gpu, monkeypatch, other, most):
+    monkeypatch.setattr(cards, "open_gpu", lambda number: emulated_gpu)
+    monkeypatch.setattr(emulated_gpu, "tuning", Tuning())
+    monkeypatch.setattr(emulated_gpu, "launches", [])
+    np.save("x.npy", np.ones(256))
+    spcli(f"matmul a.mtx {other} -o c.npz --device gpu")
+    assert 0 < len(emulated_gpu.launches) <= most
 
 
 def test_gradcheck_on_the_gpu(spcli, card):

@@ -34,9 +34,9 @@ def filled(product, lengths):
 
 @pytest.fixture
 def full_size(device, monkeypatch):
-    """The warps, blocks and tables of a real card."""
+    """The warps, blocks and tables of a real card. In emulation, those of an H100."""
     if device.tuning.warp != Tuning().warp:
-        monkeypatch.setattr(device, "tuning", Tuning())
+        monkeypatch.setattr(device, "tuning", Tuning(shared_bytes=232_448))
     monkeypatch.setattr(device, "tuning", device.tuning._replace(bitmap_words=300))
 
 

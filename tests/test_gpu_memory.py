@@ -1,6 +1,8 @@
 """Cards that are too small for the work, or full."""
 
 import json
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +72,34 @@ def test_a_row_beyond_the_card_is_refused_with_its_name(refused, small_card, fol
     rows = sp.vstack([np.ones((1, 99_000)), sp.csr_array((999, 99_000))], format="csr")
     sp.save_npz("row.npz", rows)
     assert "gpu:0 is out of memory" in refused("map sqrt row.npz -o out.npz --device gpu")
+
+
+def test_a_block_that_fails_beside_another_is_tried_alone(spcli, card, operands, monkeypatch):
+    gpu, busy = open_device("gpu"), threading.Lock()
+    line, multiply = "matmul a.npz x.npy --device gpu --max-memory 300K", gpu.spmm
+    blocks = report_of(spcli, line, "")["blocks"]
+
+    def one_at_a_time(*arguments):
+        if not busy.acquire(blocking=False):
+            raise RuntimeError("CUDA_ERROR_OUT_OF_MEMORY: out of memory")
+        try:
+            time.sleep(0.01)
+            return multiply(*arguments)
+        finally:
+            busy.release()
+
+    monkeypatch.setattr(gpu, "spmm", one_at_a_time)
+    assert report_of(spcli, line, "")["blocks"] == blocks > 2
+
+
+def test_a_strided_array_comes_back_without_room_for_its_copy(card, monkeypatch):
+    gpu, cells, copied = open_device("gpu"), np.arange(6000.0).reshape(20, 30, 10), []
+    asnumpy = gpu.xp.asnumpy
+    monkeypatch.setattr(gpu, "has_room", lambda size: size <= 1000)
+    monkeypatch.setattr(gpu.xp, "asnumpy", lambda x: copied.append(x.nbytes) or asnumpy(x))
+    got = gpu.download(gpu.upload(cells).transpose(2, 0, 1)[::2])
+    np.testing.assert_array_equal(got, cells.transpose(2, 0, 1)[::2])
+    assert max(copied) <= 1000
 
 
 @pytest.fixture

@@ -80,3 +80,5 @@ def test_subnormals_are_not_zero(device, dtype):
         forward(device, "sum", a, axis=(0,)),
     ):
         np.testing.assert_array_equal(result.values, 3 * tiny[0, 0])
+    wide = forward(cpu, "select", np.ones((3, 30_000), dtype), nonzero=True)  # for long rows
+    np.testing.assert_array_equal(forward(device, "matmul", a, wide).values, 3 * tiny[0, 0])

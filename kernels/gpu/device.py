@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,9 @@ from spcli.kernels.tensor import Csr, Shape, index_dtype
 if TYPE_CHECKING:
     from spcli.kernels.gpu.compile import Parameters
 
+# What the driver, the runtime and cuBLAS say when they lack memory outside CuPy's pool.
+NO_MEMORY = "OUT_OF_MEMORY|MemoryAllocation|ALLOC_FAILED"
+
 
 class Gpu(Device):
     slice_size = 8
@@ -47,7 +51,10 @@ class Gpu(Device):
         self.use()
         try:
             yield
-        except self.xp.cuda.memory.OutOfMemoryError:
+        except (self.xp.cuda.memory.OutOfMemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search(NO_MEMORY, str(error)):
+                raise
+            self.xp.get_default_memory_pool().free_all_blocks()
             message = f"{self.name} is out of memory; free it, or use --device cpu"
             raise DeviceFull(message, 2, 1) from None  # nothing tells how much it lacks
 
@@ -125,6 +132,11 @@ class Gpu(Device):
         """An array that is already on the host is returned as it is."""
         if isinstance(array, np.ndarray):
             return array
+        if not array.flags.c_contiguous and not self.has_room(2 * array.nbytes):
+            axis = int(np.argmax(array.shape))  # the card must first copy it, so half at a time
+            before, middle = (slice(None),) * axis, array.shape[axis] // 2
+            halves = array[*before, :middle], array[*before, middle:]
+            return np.concatenate(list(map(self.download, halves)), axis)
         if array.nbytes <= self.buffer_bytes:
             return np.asarray(self.xp.asnumpy(array))
         downloaded = np.empty(array.size, array.dtype)

@@ -80,8 +80,18 @@ inline __device__ Long or_into(Long* cell, Long bits) { return atomicOr((Word*)c
 
 template <class T> __device__ T add_to(T* cell, T term) { return atomicAdd(cell, term); }
 inline __device__ Long add_to(Long* cell, Long term) { return atomicAdd((Word*)cell, Word(term)); }
-template <class T> __device__ thrust::complex<T> add_to(thrust::complex<T>* z, thrust::complex<T> w) {
-  return {atomicAdd(&z->re, w.re), atomicAdd(&z->im, w.im)};
+// In global memory, the card's own addition flushes subnormals. Only a tiny term can leave one.
+inline __device__ float add_to(float* cell, float term) {
+  if (!(fabsf(term) < 0x1p-100f)) return atomicAdd(cell, term);
+  for (int seen = 0;;) {
+    const int found = atomicCAS((int*)cell, seen, __float_as_int(__int_as_float(seen) + term));
+    if (found == seen) return __int_as_float(seen);
+    seen = found;
+  }
+}
+template <class T>
+__device__ thrust::complex<T> add_to(thrust::complex<T>* cell, thrust::complex<T> term) {
+  return {add_to(&cell->re, term.re), add_to(&cell->im, term.im)};
 }
 
 inline __device__ Word bits_of(Long number) { return number; }

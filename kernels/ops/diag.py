@@ -90,9 +90,8 @@ class Diag(Op):
         return [NEW, NEW] if self.offset else [kept((0, 0)), Axis("kept", ((0, 0),), False)]
 
     def paired(self, operands: Specs) -> list[Pairing]:
-        """On the main diagonal of a square matrix, row and column stand for the same thing."""
-        shape = operands[0].shape
-        return [((0, 0), (0, 1))] if shape[1:] == shape[:1] and not self.offset else []
+        """On a diagonal, row and column stand for the same thing."""
+        return [((0, 0), (0, 1))] if operands[0].ndim == 2 else []
 
     def for_part(self, operands: Specs, axis: int, part: range) -> Op:
         offset = part.start + max(0, self.offset)

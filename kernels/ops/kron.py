@@ -12,7 +12,7 @@ from spcli.kernels.primitives.rearrange import padded, reshape
 from spcli.kernels.primitives.rows import row_lengths
 from spcli.kernels.primitives.search import row_holding
 from spcli.kernels.primitives.take import take
-from spcli.kernels.spec import WORD, Spec, working_bytes
+from spcli.kernels.spec import WORD, Shaped, Spec, working_bytes
 from spcli.kernels.tensor import Csr, Shape, Tensor, check_shape, index_dtype
 
 
@@ -142,6 +142,9 @@ class Kron(Op):
         return self.infer(operands).nnz if self.rows is None else 0
 
     def memory(self, operands: Specs) -> int:
-        result = self.infer(operands)
-        foreseen = [*operands, result] if result.is_dense else operands
-        return int(self.workspace * sum(map(working_bytes, foreseen)))
+        """A block takes all of B, but only looks for its rows of A."""
+        (a, b), result = operands, self.infer(operands)
+        foreseen: list[Shaped] = [a, b] if self.rows is None else [b]
+        if result.is_dense:
+            foreseen.append(result)
+        return int(self.workspace * (a.nnz + sum(map(working_bytes, foreseen))))

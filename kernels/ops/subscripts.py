@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spcli.kernels.errors import OperandRefusal, Refusal, show_shape
+from spcli.kernels.errors import Explained, OperandRefusal, Refusal, show_shape
 from spcli.kernels.tensor import Shape, check_shape
 
 ELLIPSIS = "..."
@@ -30,9 +30,7 @@ class Formula(NamedTuple):
                 earlier = own.get(name, sizes.get(name, 1))
                 if earlier != size and (name in own or 1 not in (earlier, size)):
                     what = f"'{name}'" if name.isalpha() else f"an axis under '{ELLIPSIS}'"
-                    cause = (
-                        f"{what} has the size {size} in {show_shape(shape)}, but {earlier} before"
-                    )
+                    cause = f"{what} has the size {size} here, but {earlier} before"
                     raise OperandRefusal(number, cause)
                 own[name], sizes[name] = size, size if size != 1 else sizes.get(name, 1)
         return sizes
@@ -61,9 +59,9 @@ def parsed(text: str, shapes: Sequence[Shape]) -> Formula:
     words = inputs.split(",")
     if not all(map(WORD.fullmatch, (*words, output))):
         advice = "; put them in quotes, or the shell takes the >" if text.endswith("-") else ""
-        raise Refusal(f"the subscripts are letters, as in 'ij,jk->ik', not {text!r}{advice}")
+        raise Explained(f"einsum starts with subscripts such as 'ij,jk->ik', not {text!r}{advice}")
     if len(words) != len(shapes):
-        raise Refusal(f"the subscripts name {len(words)} operands, but {len(shapes)} are given")
+        raise Refusal(f"{text!r} is for {len(words)} operands, not {len(shapes)}")
     if len(words) > MOST_OPERANDS:
         raise Refusal(f"einsum takes at most {MOST_OPERANDS} operands")
     hidden = list(map(_hidden_axes, range(len(words)), words, shapes))

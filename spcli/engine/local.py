@@ -1,5 +1,6 @@
 """Running the blocks of a pass in this process, on the CPU or on a card."""
 
+import contextlib
 import contextvars
 import threading
 from collections.abc import Callable, Sequence
@@ -12,10 +13,11 @@ from spcli.engine.device_choice import ROOM, DeviceChoice
 from spcli.engine.tasks import Done, Task, run_task
 from spcli.kernels.cpu.device import cpu
 from spcli.kernels.device import Device
+from spcli.kernels.errors import TooLarge
 from spcli.kernels.tensor import Tensor
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
 CARD_QUEUES = 2  # one block crosses the bus while another is computed
 
@@ -31,6 +33,7 @@ class ThisProcess:
         # A step that knows its entries has been counted on the CPU, and must be filled there.
         self.may_use_card = bool(self.steps) and not any(x.op.knows_entries for x in self.steps)
         self._reading = threading.Lock()
+        self._attempts: list[Future[Done | None]] = []
         self._settle()
 
     def _settle(self) -> None:
@@ -69,7 +72,23 @@ class ThisProcess:
             self._settle()
         return done
 
+    def _try(self, task: Task) -> Done | None:
+        """A refusal is not kept: its traceback would hold the block's arrays on the card."""
+        with contextlib.suppress(TooLarge):
+            return self._run(task)
+        return None
+
+    def _outcome(self, task: Task, attempt: "Future[Done | None]") -> Done:
+        """A block that failed beside another is tried alone, which shows if it is too large."""
+        self._attempts.remove(attempt)
+        if done := attempt.result():
+            return done
+        for other in self._attempts:
+            other.exception()  # waits
+        return self._run(task)
+
     def submit(self, task: Task) -> Callable[[], Done]:
         if self.device is cpu:
             return partial(self._run_on_cpu, task)
-        return self._threads.submit(contextvars.copy_context().run, self._run, task).result
+        self._attempts.append(self._threads.submit(contextvars.copy_context().run, self._try, task))
+        return partial(self._outcome, task, self._attempts[-1])

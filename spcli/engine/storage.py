@@ -128,6 +128,8 @@ class Storage:
     def _pass(self, own: Chain, free: int) -> Iterator[Piece]:
         workers, reserved = self._workers(own), max(own.workspaces.values(), default=0)
         needed = reserved + sum(value.nbytes for value in own.wholes)
+        if isinstance(workers, ThisProcess) and workers.device is not cpu:
+            free = min(free, workers.device.free_memory())
         going = Pass(own, workers, free - reserved, self.resources.utmost - needed, self.observer)
         try:
             yield from going.pieces(range(own.length))
