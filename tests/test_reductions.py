@@ -21,6 +21,7 @@ from spcli.kernels.ops.axes import Groups
 from spcli.kernels.ops.reduce import Reduce
 from spcli.kernels.ops.sum import Sum
 from spcli.kernels.primitives import top_k
+from spcli.kernels.primitives.segments import segment_sums
 from spcli.kernels.tensor import Coo
 
 NAN, INF = math.nan, math.inf
@@ -309,3 +310,11 @@ def test_on_a_cluster(spcli, x, cluster):
 )
 def test_refusals(refused, line, message):
     assert message in refused(line)
+
+
+def test_long_rows_that_are_summed_side_by_side_keep_their_order(bounds_checked):
+    rng = np.random.default_rng(0)
+    indptr = np.cumsum([0, *rng.choice([0, 1, 63, 64, 200, 700], 400, p=[0.05] * 2 + [0.225] * 4)])
+    values = rng.normal(size=indptr[-1])
+    expected = [np.cumsum([0, *row])[-1] for row in np.split(values, indptr[1:-1])]
+    np.testing.assert_array_equal(segment_sums(indptr, values), expected)

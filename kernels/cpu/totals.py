@@ -21,7 +21,7 @@ from spcli.kernels.cpu.threads import map_in_background
 from spcli.kernels.dtypes import INT64, is_integral, widest
 from spcli.kernels.kernel import Array, Kernel, Scalar, kernel
 from spcli.kernels.primitives.scalars import neutral, plus
-from spcli.kernels.primitives.terms import VALUES, Terms, scaled_square, squared_distance
+from spcli.kernels.primitives.terms import VALUES, Terms
 from spcli.kernels.tensor import DType
 
 if TYPE_CHECKING:
@@ -59,16 +59,17 @@ def find_piece_starts(
 
 
 @cache
-def _adder(combine: Kernel, formula: Kernel) -> Kernel:
-    reads_given = formula in (scaled_square, squared_distance)
+def _adder(combine: Kernel, formula: Kernel, pitch: int) -> Kernel:
+    """With a pitch of 2, each total in `latest` is followed by its slot's given number."""
 
     @kernel
-    def add_term(slot: int, value: Scalar, given: Array, latest: Array) -> None:
-        latest[slot] = combine(latest[slot], formula(value, given, slot))
+    def add_term(slot: int, value: Scalar, latest: Array) -> None:
+        term = formula(value, latest, pitch * slot + 1)
+        latest[pitch * slot] = combine(latest[pitch * slot], term)
 
     @kernel
     def add_terms(
-        p: int, end: int, slots: Array, values: Array, given: Array,
+        p: int, end: int, slots: Array, values: Array,
         new_pieces: int, starts: Array, nothing: Scalar, latest: Array, earlier: Array,
         is_far: int,
     ) -> None:  # fmt: skip
@@ -79,18 +80,16 @@ def _adder(combine: Kernel, formula: Kernel) -> Kernel:
                 prefetch(slots, p + 2 * LOOKAHEAD)
                 if is_far > 0 and p + SLOTS_AHEAD + STRIDE <= end:
                     for n in range(STRIDE):
-                        prefetch(latest, slots[p + SLOTS_AHEAD + n])
-                        if reads_given:
-                            prefetch(given, slots[p + SLOTS_AHEAD + n])
+                        prefetch(latest, pitch * slots[p + SLOTS_AHEAD + n])
                 for n in range(STRIDE):
-                    add_term(slots[p + n], values[p + n], given, latest)
+                    add_term(slots[p + n], values[p + n], latest)
                 p += STRIDE
             while p < last:
-                add_term(slots[p], values[p], given, latest)
+                add_term(slots[p], values[p], latest)
                 p += 1
             if piece < new_pieces:
-                earlier[slots[p]] = combine(earlier[slots[p]], latest[slots[p]])
-                latest[slots[p]] = nothing
+                earlier[slots[p]] = combine(earlier[slots[p]], latest[pitch * slots[p]])
+                latest[pitch * slots[p]] = nothing
 
     return add_terms
 
@@ -112,8 +111,12 @@ class Totals:
         self.cpu, self.combine, self.terms = cpu, combine, terms
         self.nothing = neutral(combine, widest(dtype))
         # Of each slot's last piece, the total and the number of terms.
-        self.latest, self.filled = cpu.empty(slots, widest(dtype)), cpu.zeros(slots, np.int16)
+        # A slot's given number lies beside its total, so that one miss of the cache brings both.
+        self.cells = cpu.empty((slots, 1 if terms.given is None else 2), widest(dtype))
+        self.latest, self.filled = self.cells[:, 0], cpu.zeros(slots, np.int16)
         self.latest.fill(self.nothing)
+        if terms.given is not None:
+            self.cells[:, 1] = terms.given
         # Of the pieces before it, the total and their number. Most tensors have none.
         self.earlier, self.pieces = self.latest[:0].copy(), np.zeros(0, np.int64)
 
@@ -139,9 +142,9 @@ class Totals:
         if starts.size:
             self._allow_earlier_pieces()
             np.add.at(self.pieces, slots[starts], 1)
-        source = slots, values, self.terms.argument(values), starts.size, starts
-        target = self.nothing, self.latest, self.earlier, int(self.latest.nbytes > CACHED)
-        adder = _adder(self.combine, self.terms.formula)
+        source = slots, values, starts.size, starts
+        target = self.nothing, self.cells.ravel(), self.earlier, int(self.cells.nbytes > CACHED)
+        adder = _adder(self.combine, self.terms.formula, self.cells.shape[1])
         self.cpu.launch(adder, slots.size, *source, *target, step=slots.size)
 
     def add_to_first(self, values: Array) -> None:
@@ -167,6 +170,7 @@ class Totals:
     def finish(self) -> Array:
         """The totals, which are 0 for slots with no terms. No more can be added afterwards."""
         totals: Array = self.combine(self.earlier, self.latest) if self.pieces.size else self.latest
+        totals = np.ascontiguousarray(totals)
         self.cpu.launch(clear_unused, totals.size, self.filled, totals.dtype.type(0), totals)
         return totals
 
