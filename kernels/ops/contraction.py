@@ -66,7 +66,7 @@ class Contraction(Op):
         return sum((2 if x.is_dense else 4) * working_bytes(x) for x in foreseen)
 
 
-def _without_ones(names: Names, shape: Sequence[int]) -> Names:
+def without_ones(names: Names, shape: Sequence[int]) -> Names:
     return tuple(name if size != 1 else "" for name, size in zip(names, shape, strict=True))
 
 
@@ -75,8 +75,8 @@ def chained[Value](
 ) -> Value:
     """The einsum of the inputs, tensors or nodes, by `apply(op, *values)` for each step."""
     shapes, dtype = [x.shape for x in specs], promote(specs)
-    sizes, result = formula.sizes(shapes), _without_ones(formula.result, formula.shape(shapes))
-    subscripts = list(map(_without_ones, formula.operands, shapes))
+    sizes, result = formula.sizes(shapes), without_ones(formula.result, formula.shape(shapes))
+    subscripts = list(map(without_ones, formula.operands, shapes))
     values = [
         value if spec.dtype == dtype else apply(Factor(dtype=dtype.name), value)
         for value, spec in zip(inputs, specs, strict=True)

@@ -7,7 +7,7 @@ from spcli.kernels.dtypes import astype
 from spcli.kernels.layout import every_cell, to_dense
 from spcli.kernels.ops.axes import Axis, Pairing
 from spcli.kernels.ops.base import Apply, Op, Operands, Specs, Step, option
-from spcli.kernels.ops.contraction import chained, inferred, kept_axes, pairings
+from spcli.kernels.ops.contraction import chained, inferred, kept_axes, pairings, without_ones
 from spcli.kernels.ops.subscripts import Formula, Names, parsed
 from spcli.kernels.primitives.contract import Term
 from spcli.kernels.primitives.coordinates import coordinates
@@ -38,7 +38,7 @@ def einsum_gradient(formula: Formula, g: Tensor, wrt: int, operands: Operands) -
     factors = [_dense_if_cheap(g, others) if len(others) > 1 else g, *others]
     subscripts = [formula.result, *(x for n, x in enumerate(formula.operands) if n != wrt)]
     # Along an axis that the operand broadcasts, its gradient is summed.
-    wanted = tuple(name if size != 1 else "" for name, size in zip(names, own.shape, strict=True))
+    wanted = without_ones(names, own.shape)
     pattern, distinct = diagonal(Term(own, wanted))
     result: Names = tuple(map(str, distinct))
     if not own.is_dense or result != wanted:

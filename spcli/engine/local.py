@@ -12,6 +12,7 @@ from spcli.engine.chain import Chain
 from spcli.engine.device_choice import ROOM, DeviceChoice
 from spcli.engine.tasks import Done, Task, run_task
 from spcli.kernels.cpu.device import cpu
+from spcli.kernels.cpu.threads import thread_pool
 from spcli.kernels.device import Device
 from spcli.kernels.errors import TooLarge
 from spcli.kernels.tensor import Tensor
@@ -51,9 +52,7 @@ class ThisProcess:
 
     @cached_property
     def _threads(self) -> "Executor":
-        from concurrent.futures import ThreadPoolExecutor
-
-        return ThreadPoolExecutor(CARD_QUEUES)
+        return thread_pool(CARD_QUEUES)
 
     def _run(self, task: Task) -> Done:
         with self.device.own_queue(), self.device.working():
